@@ -1,0 +1,1 @@
+"""Train a next-click recommender from anonymous sessions."""

@@ -1,0 +1,1 @@
+"""The `narm` command. Heavy libraries are imported only once a command runs."""

@@ -1,0 +1,62 @@
+"""A prepared data set, as training and evaluation read it. docs/data.md describes the format."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from upath import UPath
+
+from narm_dist.errors import NarmError
+from narm_dist.storage import PathLike, locate, read_json
+
+FORMAT = 1
+MANIFEST = "dataset.json"
+VOCABULARY = "items.parquet"
+
+Split = Literal["train", "validation", "test"]
+
+
+class Block(NamedTuple):
+    """One Parquet row group of sessions: the unit of reading and of shuffling."""
+
+    path: str
+    row_group: int
+    targets: int
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: UPath
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: PathLike) -> "Dataset":
+        folder = locate(path)
+        if not (folder / MANIFEST).exists():
+            raise NarmError(f"{folder} is not a prepared data set: it has no {MANIFEST}. Run `narm prepare`.")
+        return cls(folder, read_json(folder / MANIFEST, FORMAT))
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest["fingerprint"]
+
+    @property
+    def vocabulary(self) -> UPath:
+        """One item a row. Sessions hold row numbers; see `known_items` for the order."""
+        return self.folder / VOCABULARY
+
+    def known_items(self, through: Split) -> int:
+        """Rows below this number occur in the given split or in an earlier one.
+
+        Training items come first, most clicked first; then those new in validation; then those new in test.
+        """
+        return self.manifest["splits"][through]["known_items"]
+
+    def blocks(self, split: Split) -> list[Block]:
+        return [
+            Block(str(self.folder / file["path"]), row_group, targets)
+            for file in self.manifest["splits"][split]["files"]
+            for row_group, targets in enumerate(file["targets"])
+        ]
+
+    def targets(self, split: Split) -> int:
+        return sum(block.targets for block in self.blocks(split))

@@ -1,0 +1,1 @@
+"""Exact ranking metrics over the whole catalogue."""

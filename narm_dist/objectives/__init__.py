@@ -1,0 +1,1 @@
+"""Losses: queries, a batch and the table in, one number out."""

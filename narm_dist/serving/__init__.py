@@ -1,0 +1,1 @@
+"""The saved model, and recommendations in the user's own ids."""

@@ -1,0 +1,42 @@
+"""Local and S3 paths behind one type, and the JSON documents stored at them."""
+
+import json
+import os
+from typing import Any
+
+from upath import UPath
+
+from narm_dist.errors import NarmError
+
+PathLike = str | os.PathLike[str] | UPath
+
+
+def locate(path: PathLike) -> UPath:
+    """An absolute path, since workers run in other directories."""
+    located = UPath(path)
+    return located if located.protocol else UPath(os.path.abspath(os.path.expanduser(str(located))))  # noqa: PTH100, PTH111
+
+
+def write_json(path: UPath, document: dict[str, Any]) -> None:
+    """Readers see the whole document or none of it."""
+    text = json.dumps(document, indent=2, allow_nan=False) + "\n"
+    if path.protocol:  # an object store's writes are atomic already
+        path.write_text(text)
+        return
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(text)
+    partial.rename(path)
+
+
+def read_json(path: UPath, newest_format: int) -> dict[str, Any]:
+    """Reads a document that carries a `format` version, refusing one from a later release."""
+    try:
+        document = json.loads(path.read_bytes())
+        version = int(document["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise NarmError(f"{path} is damaged or was not written by narm-dist ({error!r}).") from None
+    if version > newest_format:
+        raise NarmError(
+            f"{path} has format {version}, and this release reads up to {newest_format}. Upgrade narm-dist."
+        )
+    return document
