@@ -1,0 +1,102 @@
+"""What `narm prepare` can be told. The command's flags and their help are made from these fields."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from narm_dist.errors import NarmError
+
+PROTOCOLS: dict[str, dict[str, float]] = {
+    "diginetica": {"min_item_clicks": 5, "test_days": 7},
+    "yoochoose": {"min_item_clicks": 5, "test_days": 1},
+    "yoochoose-1-4": {"min_item_clicks": 5, "test_days": 1, "newest": 1 / 4},
+    "yoochoose-1-64": {"min_item_clicks": 5, "test_days": 1, "newest": 1 / 64},
+}
+
+
+def _option(default: Any, metavar: str, meaning: str, reading: bool = False) -> Any:
+    return field(default=default, metadata={"metavar": metavar, "help": meaning, "reading": reading})
+
+
+def _column(meaning: str) -> Any:
+    return _option(None, "COL", meaning, reading=True)
+
+
+@dataclass(frozen=True)
+class PrepareOptions:
+    test: Sequence[str] = _option((), "FILE", "Test sessions, used untouched. May be repeated.")
+    items: str | None = _option(None, "FILE", "Item features: an id column, and categories, text or vectors.")
+
+    session: str | None = _column("Column of session ids.")
+    item: str | None = _column("Column of item ids.")
+    time: str | None = _column("Column of click times; 'none' takes the file's order.")
+    user: str | None = _column("Column of user ids.")
+    order: str | None = _column("Column of numbers that orders clicks with the same date.")
+    event: str | None = _column("Column of event types.")
+    keep_event: Sequence[str] = _option((), "TYPE", "Keep only this event type. May be repeated.", True)
+    time_format: str | None = _option(
+        None, "FORMAT", "day-first, month-first, s, ms, us, ns, or a pattern like %d/%m/%Y %H:%M.", True
+    )
+    gap_minutes: float | None = _option(
+        None, "N", "Cut each user's clicks into sessions at this idle gap (30 without session ids).", True
+    )
+    max_unreadable: float = _option(0.01, "SHARE", "Stop if more of a file's rows are unreadable.", True)
+
+    test_share: float | None = _option(
+        None, "SHARE", "Newest share of sessions to test on (0.05, up to about 100,000 targets); 0 for none."
+    )
+    test_days: float | None = _option(None, "N", "Test on the last N days instead.")
+    validation_share: float | None = _option(
+        None, "SHARE", "The same as --test-share, for validation among the training sessions."
+    )
+    min_item_clicks: int | None = _option(None, "N", "Drop items with fewer training clicks.")
+    newest: float | None = _option(None, "SHARE", "Keep only this newest share of the training sessions.")
+    protocol: str | None = _option(None, "NAME", f"A paper's filters and split: {', '.join(PROTOCOLS)}.")
+    memory_gb: float = _option(3.0, "GB", "Memory for each process that reads logs; the rest spills.", True)
+
+    def __post_init__(self) -> None:
+        # Python callers pass paths, lists, or one value where several may stand.
+        for name in ("test", "keep_event"):
+            given = getattr(self, name) or ()
+            several = isinstance(given, Sequence) and not isinstance(given, str)
+            object.__setattr__(self, name, tuple(map(_text, given if several else [given])))
+        if self.items is not None:
+            object.__setattr__(self, "items", _text(self.items))
+        self._check()
+
+    def _check(self) -> None:
+        for name, allowed, wanted in (
+            ("max_unreadable", lambda x: 0 <= x <= 1, "from 0 to 1"),
+            ("test_share", lambda x: 0 <= x < 1, "at least 0 and below 1"),
+            ("validation_share", lambda x: 0 <= x < 1, "at least 0 and below 1"),
+            ("newest", lambda x: 0 < x <= 1, "above 0 and at most 1"),
+            ("gap_minutes", lambda x: 0 < x < 1e8, "above 0 and below 100,000,000"),
+            ("test_days", lambda x: 0 < x < 1e5, "above 0 and below 100,000"),
+            ("min_item_clicks", lambda x: x >= 1, "at least 1"),
+            ("memory_gb", lambda x: 0.5 <= x < 1e6, "at least 0.5"),
+        ):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and allowed(value)):
+                raise NarmError(f"{flag(name)} must be a number {wanted}, not {value!r}.")
+        if self.protocol is not None and self.protocol not in PROTOCOLS:
+            raise NarmError(f"--protocol must be one of {', '.join(PROTOCOLS)}, not {self.protocol!r}.")
+        if bool(self.test) + (self.test_share is not None) + (self.test_days is not None) > 1:
+            raise NarmError("--test, --test-share and --test-days each choose the test set. Give only one.")
+
+    def with_protocol(self) -> "PrepareOptions":
+        """Spells the protocol out. Options given beside it win."""
+        implied: dict[str, Any] = dict(PROTOCOLS.get(self.protocol or "", {}))
+        if self.test or self.test_share is not None:
+            implied.pop("test_days", None)
+        return replace(
+            self, **{name: value for name, value in implied.items() if getattr(self, name) is None}
+        )
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _text(value: object) -> str:
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
