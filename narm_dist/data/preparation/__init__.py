@@ -60,7 +60,7 @@ def prepare(logs: Sequence[PathLike], out: PathLike, options: PrepareOptions) ->
         for number, name in enumerate(("train", "validation", "test")):
             table = db.sql(f"""select list(row order by step) items, session_id, position
                 from clicks c join vocabulary using (item_id) where c.split = {number}
-                group by all order by hash(position)""").to_arrow_table()
+                group by session_id, position order by hash(position)""").to_arrow_table()
             targets = pc.list_value_length(table["items"]).to_numpy() - 1
             starts = np.unique(np.cumsum(targets) // 65_536, return_index=True)[1]
             with pq.ParquetWriter(str(folder / f"{name}.parquet"), table.schema) as writer:
