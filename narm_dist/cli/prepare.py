@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import Field, asdict, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,4 +79,50 @@ def prepare_command(
 
 
 def show_report(dataset: "Dataset", console: "Console") -> None:
-    console.print("Read {clicks:,} clicks, {sessions:,} sessions, {items:,} items".format(**dataset.manifest))
+    """Prints what was chosen and what came of it. Paths and column names are never taken for markup."""
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, text in _report_lines(dataset):
+        grid.add_row(label, Text(text))
+    console.print(grid)
+
+
+def _report_lines(dataset: "Dataset") -> Iterator[tuple[str, str]]:
+    manifest, report = dataset.manifest, dataset.manifest["report"]
+    for way in report["read_as"]:
+        yield "Log", way["first_file"] + (f" and {way['files'] - 1:,} more" if way["files"] > 1 else "")
+        yield from ((f"  {role}", column) for role, column in way["columns"].items())
+    if skipped := report["skipped_files"]:
+        yield "Skipped", f"{len(skipped):,} empty or not named like a log: {', '.join(skipped[:3])}"
+    yield (
+        "Read",
+        "{rows:,} rows: {clicks:,} clicks, {sessions:,} sessions, {items:,} items".format(
+            **manifest, **report
+        ),
+    )
+    dropped = [f"{count:,} {reason.replace('_', ' ')}" for reason, count in manifest["dropped"].items()]
+    yield "Dropped", ", ".join(dropped) or "nothing"
+    if times := report["time_range"]:
+        yield "Times", f"{_minute(times['first'])} to {_minute(times['last'])} UTC"
+    yield (
+        "Lengths",
+        "median {median}, mean {mean}, 99% up to {p99:,}, longest {max:,}".format(
+            **report["session_lengths"]
+        ),
+    )
+    if features := manifest["features"]:
+        kinds = ", ".join(f"{name} ({kind})" for name, kind in features["columns"].items())
+        yield "Features", f"{kinds} for {features['described_items']:,} clicked items"
+    for name, split in manifest["splits"].items():
+        sizes = f"{dataset.targets(name):,} targets in {split['sessions']:,} sessions"
+        until = f", until {_minute(split['time_range']['last'])}" if split["time_range"] else ""
+        yield name.capitalize(), sizes + until
+    yield "Data set", str(dataset.folder)
+
+
+def _minute(time: str) -> str:
+    return time[:16].replace("T", " ")

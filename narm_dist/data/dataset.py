@@ -11,6 +11,7 @@ from narm_dist.storage import PathLike, locate, read_json
 FORMAT = 1
 MANIFEST = "dataset.json"
 VOCABULARY = "items.parquet"
+FEATURES = "features.parquet"
 
 Split = Literal["train", "validation", "test"]
 
@@ -43,6 +44,11 @@ class Dataset:
     def vocabulary(self) -> UPath:
         """One item a row. Sessions hold row numbers; see `known_items` for the order."""
         return self.folder / VOCABULARY
+
+    @property
+    def features(self) -> UPath | None:
+        """Row for row with the vocabulary, then the items that were never clicked. None without `--items`."""
+        return self.folder / FEATURES if self.manifest.get("features") else None
 
     def known_items(self, through: Split) -> int:
         """Rows below this number occur in the given split or in an earlier one.

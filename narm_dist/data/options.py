@@ -28,7 +28,7 @@ class PrepareOptions:
     test: Sequence[str] = _option((), "FILE", "Test sessions, used untouched. May be repeated.")
     items: str | None = _option(None, "FILE", "Item features: an id column, and categories, text or vectors.")
 
-    session: str | None = _column("Column of session ids.")
+    session: str | None = _column("Column of session ids; A+B joins two.")
     item: str | None = _column("Column of item ids.")
     time: str | None = _column("Column of click times; 'none' takes the file's order.")
     user: str | None = _column("Column of user ids.")
@@ -36,7 +36,10 @@ class PrepareOptions:
     event: str | None = _column("Column of event types.")
     keep_event: Sequence[str] = _option((), "TYPE", "Keep only this event type. May be repeated.", True)
     time_format: str | None = _option(
-        None, "FORMAT", "day-first, month-first, s, ms, us, ns, or a pattern like %d/%m/%Y %H:%M.", True
+        None,
+        "FORMAT",
+        "day-first, month-first, s, ms, us, ns, spreadsheet, or a pattern like %d/%m/%Y.",
+        True,
     )
     gap_minutes: float | None = _option(
         None, "N", "Cut each user's clicks into sessions at this idle gap (30 without session ids).", True
@@ -44,7 +47,7 @@ class PrepareOptions:
     max_unreadable: float = _option(0.01, "SHARE", "Stop if more of a file's rows are unreadable.", True)
 
     test_share: float | None = _option(
-        None, "SHARE", "Newest share of sessions to test on (0.05, up to about 100,000 targets); 0 for none."
+        None, "SHARE", "Newest share of targets to test on (0.05, up to about 100,000); 0 for none."
     )
     test_days: float | None = _option(None, "N", "Test on the last N days instead.")
     validation_share: float | None = _option(

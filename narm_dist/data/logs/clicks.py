@@ -1,0 +1,182 @@
+"""One file's rows as typed clicks, in the file's order, with every dropped row counted under its reason."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from narm_dist.data.logs.columns import Layout
+from narm_dist.data.logs.delimited import rejected_rows
+from narm_dist.data.logs.files import truncated
+from narm_dist.data.logs.sql import literal
+from narm_dist.data.logs.table import Column, Table
+from narm_dist.data.options import PrepareOptions
+from narm_dist.errors import NarmError
+
+HARMLESS = ("blank_row", "repeated_header", "other_event_type", "empty_session")
+UNREADABLE = (
+    "malformed_row",
+    "no_session_id",
+    "no_user_id",
+    "no_item_id",
+    "unreadable_time",
+    "unreadable_order",
+)
+_REASONS = ("kept", *HARMLESS, *UNREADABLE)
+_PLACEHOLDERS = (
+    r"'NA', 'N/A', 'n/a', '#N/A', 'NULL', 'null', 'None', 'NaN', 'nan', '\N', 'undefined', '(not set)'"
+)
+_BATCH = 1 << 19
+
+
+def id_sql(table: Table, column: Column, role: str, value: str) -> str:
+    """The id as text, exactly as written; NULL where it is missing."""
+    lost = f"column {column.name!r} has ids that were rounded or are not whole, like "
+    refusal = f"error({literal(lost)} || {value} || '. Ids must be saved as text or integers')"
+    if pa.types.is_floating(column.type):
+        exact = 2 ** (53 if pa.types.is_float64(column.type) else 24)
+        return f"""CASE WHEN {value} IS NULL OR isnan({value}) THEN NULL
+            WHEN {value} = trunc({value}) AND abs({value}) < {exact} THEN {value}::BIGINT::VARCHAR
+            ELSE {refusal} END"""
+    if not pa.types.is_string(column.type):
+        return f"{value}::VARCHAR"
+    # Among numbers NA is a missing value, but among words it may be an item.
+    ids = (
+        [text for text in table.sample(column) if literal(text) not in _PLACEHOLDERS]
+        if role == "item"
+        else []
+    )
+    missing = f"'', ' ', {_PLACEHOLDERS}" if all(text.isdigit() for text in ids) else "'', ' '"
+    json_floats = column.declared is not None and pa.types.is_floating(column.declared)
+    text = rf"regexp_replace({value}, '\.0$', '')" if json_floats else value
+    return rf"""CASE WHEN {value} IN ({missing}) THEN NULL
+        WHEN contains({value}, '+') AND regexp_full_match({value}, '\d([.,]\d+)?[Ee]\+(1[1-9]|[23]\d)')
+        THEN {refusal} ELSE {text} END"""
+
+
+def has_integer_ids(column: Column) -> bool:
+    type = column.type if column.declared is None else column.declared
+    return pa.types.is_integer(type) or pa.types.is_floating(type)
+
+
+class ClickReader:
+    """Yields `item`, `row`, `key_hash`, `in_session`, and whichever of session, user, time and order exist.
+
+    `key_hash` is the same for all clicks that may share a session. `row` counts rows from `first_row`.
+    A dropped row has a null item; `in_session` says whether it still shows that its session exists.
+    """
+
+    def __init__(self, table: Table, layout: Layout, options: PrepareOptions, first_row: int) -> None:
+        self.table, self.layout, self.options = table, layout, options
+        self.first_row = self.rows = first_row
+        self.counts: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        self._check_last_time()
+        roles = [role for role in self.layout.columns if role not in ("item", "event")]
+        key = "session" if "session" in roles else '"user"' if self._key() else "NULL"
+        selected = [f'"{role}"' for role in roles] + ["row"] * self.layout.listed
+        junk = ", ".join(
+            str(_REASONS.index(name)) for name in ("blank_row", "repeated_header", "malformed_row")
+        )
+        in_session = f"reason NOT IN ({junk})" + (f" AND {key} IS NOT NULL" if self._key() else "")
+        query = f"""SELECT CASE WHEN reason = 0 THEN item END AS item, hash({key}) AS key_hash, reason,
+            {in_session} AS in_session, {", ".join(selected)}
+            FROM ({self._query(self.table.counting_source or self.table.source)})"""
+        for batch in self.table.db.sql(query).to_arrow_reader(_BATCH):
+            reasons = batch["reason"].to_numpy()
+            self.counts.update(
+                {_REASONS[n]: int(count) for n, count in enumerate(np.bincount(reasons)) if count}
+            )
+            if not self.layout.listed:
+                batch = batch.append_column("row", pa.array(np.arange(self.rows, self.rows + len(batch))))
+            self.rows = batch["row"][-1].as_py() + 1
+            yield batch.drop_columns("reason")
+        self._check_unreadable()
+
+    def _query(self, source: str) -> str:
+        columns = self.layout.columns
+        raw = ", ".join(f'{column.sql} AS "{role}"' for role, column in columns.items())
+        rows = f"SELECT {raw} FROM {source}"
+        if self.layout.listed:
+            flat = ", ".join(
+                f'unnest(CASE WHEN len("{role}") > 0 THEN "{role}" ELSE [NULL] END) AS "{role}"'
+                if column.listed
+                else f'"{role}"'
+                for role, column in columns.items()
+            )
+            numbered = f"SELECT *, row_number() OVER () - 1 + {self.first_row} AS row FROM ({rows})"
+            rows = f"SELECT {flat}, row, len(item) AS length FROM ({numbered})"
+        typed = ", ".join(f'{self._typed(role)} AS "{role}", "{role}" AS raw_{role}' for role in columns)
+        cases = " ".join(f"WHEN {test} THEN {_REASONS.index(reason)}" for reason, test in self._tests())
+        extra = ", row, length" if self.layout.listed else ""
+        return f"SELECT *, CASE {cases} ELSE 0 END::UTINYINT AS reason FROM (SELECT {typed}{extra} FROM ({rows}))"
+
+    def _typed(self, role: str) -> str:
+        if role == "time" and self.layout.times:
+            return self.layout.times.sql
+        if role == "order":
+            return 'TRY_CAST("order" AS DECIMAL(38, 9))'
+        if role == "event":
+            return "lower(trim(event::VARCHAR))"
+        return id_sql(self.table, self.layout.columns[role], role, f'"{role}"')
+
+    def _tests(self) -> Iterator[tuple[str, str]]:
+        """The first test that holds gives a row's reason."""
+        columns, listed = self.layout.columns, self.layout.listed
+        in_file = [role for role, column in columns.items() if not column.sql.startswith("'")]
+        blank = " AND ".join([f"raw_{role} IS NULL" for role in in_file] + ["length IS NULL"] * listed)
+        if self.table.format == "JSON":
+            yield "malformed_row", blank
+        if self.table.format == "CSV":
+            yield "blank_row", blank
+            if not listed and not columns["item"].name.isdigit():
+                header = [f"raw_{role} = {literal(columns[role].name)}" for role in ("item", *self._key())]
+                yield "repeated_header", " AND ".join(header)
+        if listed:
+            yield "empty_session", "coalesce(length, 0) = 0"
+        if wanted := ", ".join(literal(event.strip().lower()) for event in self.options.keep_event):
+            yield "other_event_type", f"event IS NULL OR event NOT IN ({wanted})"
+        for role in self._key():
+            yield f"no_{role}_id", f'"{role}" IS NULL'
+        yield "no_item_id", "item IS NULL"
+        for role in ("time", "order"):
+            if role in columns:
+                yield f"unreadable_{role}", f'"{role}" IS NULL'
+
+    def _key(self) -> list[str]:
+        """The role without which a click belongs to no session."""
+        return [] if self.layout.listed else ["session" if "session" in self.layout.columns else "user"]
+
+    def _check_last_time(self) -> None:
+        """A time that was cut short often still reads as one."""
+        column, last = self.table.last_cell or (None, "")
+        if column and column == self.layout.columns.get("time"):
+            *widths, width = (
+                len(re.sub(r"\.\d*", "", text)) for text in [*self.table.sample(column)[:-1], last]
+            )
+            if len(set(widths)) == 1 and width < widths[0] >= 10:
+                raise truncated(self.table.path, f"it ends in the middle of the time {last!r}")
+
+    def _check_unreadable(self) -> None:
+        rejects = rejected_rows(self.table)
+        self.counts.update(blank_row=rejects.blank, malformed_row=rejects.malformed)
+        unreadable = sum(self.counts[reason] for reason in UNREADABLE)
+        total = unreadable + self.counts["kept"]
+        if unreadable <= self.options.max_unreadable * total:
+            return
+        reason = max(UNREADABLE, key=lambda reason: self.counts[reason])
+        example = rejects.example if reason == "malformed_row" else ""
+        if not example:
+            cells = ", ".join(f"raw_{role}::VARCHAR" for role in self.layout.columns)
+            query = f"SELECT {cells} FROM ({self._query(self.table.source)}) WHERE reason = {_REASONS.index(reason)}"
+            [values] = self.table.db.execute(f"{query} LIMIT 1").fetchall()
+            pairs = zip(self.layout.columns.values(), values, strict=True)
+            example = ", ".join(f"{column.name}={(value or '')[:60]!r}" for column, value in pairs)
+        raise NarmError(
+            f"{self.table.path}: {unreadable:,} of {total:,} rows are unreadable, and the limit is "
+            f"{100 * self.options.max_unreadable:g}%. The main cause: {reason.replace('_', ' ')}, as in {example}. "
+            f"Correct the file or the flags, or raise --max-unreadable to drop such rows."
+        )

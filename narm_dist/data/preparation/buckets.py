@@ -1,0 +1,223 @@
+"""Reads logs once and deals their clicks into buckets, each holding whole sessions and fitting in memory.
+
+A bucket is a range of the fixed hash partitions. The number of buckets follows from the number of clicks
+alone, so neither the format nor the executor has a say in what ends up where.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from upath import UPath
+
+from narm_dist.data.logs.clicks import ClickReader, has_integer_ids
+from narm_dist.data.logs.columns import Layout, choose_layout, named_columns
+from narm_dist.data.logs.files import LogFile
+from narm_dist.data.logs.formats import open_table
+from narm_dist.data.options import PrepareOptions
+from narm_dist.data.preparation.workspace import MapBuckets, Workspace, open_file, run
+from narm_dist.errors import NarmError
+
+PARTITIONS = 256
+BUCKET_CLICKS = 3_000_000
+TASK_BYTES = 1 << 28
+_CHUNK_CLICKS = 1 << 20
+
+
+class Shape(NamedTuple):
+    """What all files of one log must agree on."""
+
+    roles: frozenset[str]
+    listed: bool
+    gap_minutes: float | None
+
+
+class FileSummary(NamedTuple):
+    path: UPath
+    shape: Shape
+    chosen: dict[str, str]
+    integer_roles: frozenset[str]
+    counts: Counter[str]
+
+
+@dataclass
+class Spill:
+    """One task's clicks: chunks in file order, each a run of Arrow messages ordered by partition."""
+
+    path: UPath
+    files: list[FileSummary] = field(default_factory=list)
+    offsets: list[np.ndarray] = field(default_factory=list)  # per chunk: PARTITIONS + 1 byte positions
+    schema: pa.Schema | None = None
+    rows: int = 0
+    clicks: int = 0
+    times: list[int] = field(default_factory=list)  # each chunk's earliest and latest
+
+
+class Piece(NamedTuple):
+    path: UPath
+    schema: pa.Schema
+    first_row: int
+    ranges: np.ndarray  # [n, 2] byte positions
+
+
+@dataclass(frozen=True)
+class Log:
+    spills: list[Spill]
+
+    @property
+    def files(self) -> list[FileSummary]:
+        """Those with rows: a bare header says little about its columns."""
+        files = [file for spill in self.spills for file in spill.files]
+        return [file for file in files if file.counts.total()] or files
+
+    @property
+    def shape(self) -> Shape:
+        return self.files[0].shape
+
+    @property
+    def counts(self) -> Counter[str]:
+        return sum((file.counts for file in self.files), Counter())
+
+    @property
+    def time_range(self) -> tuple[int, int] | None:
+        times = [time for spill in self.spills for time in spill.times]
+        return (min(times), max(times)) if times else None
+
+    def has_integer(self, role: str) -> bool:
+        return all(role in file.integer_roles for file in self.files)
+
+    def buckets(self) -> list[list[Piece]]:
+        needed = -(-sum(spill.clicks for spill in self.spills) // BUCKET_CLICKS)
+        count = min(PARTITIONS, 1 << (needed - 1).bit_length()) if needed else 0
+        buckets: list[list[Piece]] = [[] for _ in range(count)]
+        first_row = 0
+        for spill in self.spills:
+            # Sessions without ids are dealt by row number, which a task knows only within its own files.
+            turn = first_row if _dealt_by_row(self.shape) else 0
+            owner = (np.arange(PARTITIONS) + turn) % PARTITIONS * count // PARTITIONS
+            for number, pieces in enumerate(buckets if spill.offsets else []):
+                edges = np.flatnonzero(np.diff(owner == number, prepend=False, append=False))
+                ranges = np.stack(spill.offsets)[:, edges].reshape(-1, 2)
+                pieces.append(Piece(spill.path, spill.schema, first_row, ranges))
+            first_row += spill.rows
+        return buckets
+
+
+def scan_logs(
+    space: Workspace,
+    logs: Sequence[Sequence[LogFile]],
+    options: PrepareOptions,
+    map_buckets: MapBuckets,
+    keep_empty: bool = False,
+) -> list[Log]:
+    """`keep_empty` also keeps, with a null item, the rows that show a session but no usable click."""
+    tasks: list[tuple[int, list[UPath]]] = []
+    for number, files in reversed(list(enumerate(logs))):  # test files first: small, so they fail early
+        room = 0
+        for file in files:
+            if room <= 0:
+                tasks.append((number, []))
+                room = TASK_BYTES
+            tasks[-1][1].append(file.path)
+            room -= file.size
+    spills = run(map_buckets, _scan, list(enumerate(paths for _, paths in tasks)), space, options, keep_empty)
+    scanned = [
+        Log([spill for spill, (n, _) in zip(spills, tasks, strict=True) if n == i]) for i in range(len(logs))
+    ]
+    for log in scanned:
+        _check_alike(log.files)
+    return scanned
+
+
+def _dealt_by_row(shape: Shape) -> bool:
+    return shape.listed and "session" not in shape.roles
+
+
+def _summary(path: UPath, layout: Layout, counts: Counter[str]) -> FileSummary:
+    shape = Shape(frozenset(layout.columns), layout.listed, layout.gap_minutes)
+    integers = frozenset(role for role, column in layout.columns.items() if has_integer_ids(column))
+    return FileSummary(path, shape, layout.describe(), integers, counts)
+
+
+def _check_alike(files: list[FileSummary]) -> None:
+    for file in files:
+        if file.shape != files[0].shape:
+            shapes = (
+                f"{f.path} has one row per {'session' if f.shape.listed else 'click'} "
+                f"with {', '.join(sorted(f.shape.roles))}"
+                for f in (files[0], file)
+            )
+            raise NarmError(
+                f"{', but '.join(shapes)}. The files of one log need the same columns. "
+                "Leave a file out, or ignore a column with a flag like --user none."
+            )
+
+
+def _scan(
+    space: Workspace, options: PrepareOptions, keep_empty: bool, task: tuple[int, list[UPath]]
+) -> Spill:
+    number, paths = task
+    spill = Spill(space.path("spill", number))
+    waiting: list[pa.RecordBatch] = []
+    with space.database(most_threads=4) as (db, scratch), open_file(spill.path, "wb") as sink:
+        db.execute("SET streaming_buffer_size = '64MB'")  # lets DuckDB parse ahead while a chunk is dealt
+        for path in paths:
+            with open_table(db, path, scratch, named_columns(options)) as table:
+                reader = ClickReader(table, choose_layout(table, options), options, spill.rows)
+                file = _summary(path, reader.layout, reader.counts)
+                for batch in reader:
+                    _check_alike([*[other for other in spill.files if other.counts.total()][:1], file])
+                    waiting.append(batch)
+                    if sum(map(len, waiting)) >= _CHUNK_CLICKS:
+                        _deal(waiting, file.shape, keep_empty, spill, sink)
+            spill.files.append(file)
+            spill.rows = reader.rows
+        if waiting:
+            _deal(waiting, Log([spill]).shape, keep_empty, spill, sink)
+    return spill
+
+
+def _deal(
+    waiting: list[pa.RecordBatch], shape: Shape, keep_empty: bool, spill: Spill, sink: pa.NativeFile
+) -> None:
+    chunk = pa.concat_batches(waiting)
+    waiting.clear()
+    keep = chunk["in_session"] if keep_empty and not shape.gap_minutes else chunk["item"].is_valid()
+    partition = (chunk["row" if _dealt_by_row(shape) else "key_hash"].to_numpy() % PARTITIONS).astype(
+        np.uint16
+    )
+    partition[~keep.to_numpy(zero_copy_only=False)] = PARTITIONS
+    bounds = np.concatenate([[0], np.bincount(partition, minlength=PARTITIONS)[:PARTITIONS].cumsum()])
+    chunk = chunk.drop_columns(["key_hash", "in_session"]).take(
+        partition.argsort(kind="stable")[: bounds[-1]]
+    )
+    offsets = [sink.tell()]
+    for start, stop in zip(bounds[:-1], bounds[1:], strict=True):
+        offsets.append(offsets[-1] + (sink.write(chunk[start:stop].serialize()) if stop > start else 0))
+    spill.offsets.append(np.array(offsets))
+    spill.schema = chunk.schema
+    spill.clicks += len(chunk)
+    if "time" in shape.roles:
+        spill.times += [time for time in pc.min_max(chunk["time"]).as_py().values() if time is not None]
+
+
+def load_bucket(pieces: list[Piece]) -> pa.Table:
+    """A session's clicks come in file order, with `row` counted over the whole log."""
+    tables = []
+    for piece in pieces:
+        with open_file(piece.path, "rb") as file:
+            batches = []
+            for start, stop in piece.ranges.tolist():
+                file.seek(start)
+                messages = (
+                    pa.ipc.MessageReader.open_stream(file.read_buffer(stop - start)) if stop > start else ()
+                )
+                batches += [pa.ipc.read_record_batch(message, piece.schema) for message in messages]
+        table = pa.Table.from_batches(batches, piece.schema)
+        rows = pc.add(table["row"], piece.first_row)
+        tables.append(table.drop_columns("row").append_column("row", rows))
+    return pa.concat_tables(tables)

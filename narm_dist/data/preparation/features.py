@@ -1,0 +1,141 @@
+"""Item features from `--items`: categories, text and vectors, stored in the vocabulary's order."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from upath import UPath
+
+from narm_dist.data.dataset import FEATURES
+from narm_dist.data.logs import names
+from narm_dist.data.logs.clicks import id_sql
+from narm_dist.data.logs.columns import as_list, find
+from narm_dist.data.logs.delimited import rejected_rows
+from narm_dist.data.logs.formats import open_table
+from narm_dist.data.logs.sql import Database, file_literal, identifier, literal
+from narm_dist.data.logs.table import Column, Table
+from narm_dist.data.preparation.fingerprint import Fingerprint
+from narm_dist.data.preparation.workspace import open_file
+from narm_dist.errors import NarmError
+
+_DECIMAL = re.compile(r"-?\d*\.?\d+(e[+-]?\d+)?", re.IGNORECASE)
+_BATCH = 1 << 15
+
+
+class Features:
+    """Read and checked before the logs, which take longer, and kept in a local file until items have rows."""
+
+    def __init__(self, db: Database, path: UPath, item: str | None, scratch: Path, copy: Path) -> None:
+        self.path, self.copy = path, copy
+        with open_table(db, path, scratch, [item or "", "id"]) as table:
+            key = _id_column(table, item)
+            described = [column for column in table.columns if column != key and table.sample(column)]
+            kinds = [_kind(table, column) for column in described]
+            labels = [_label(column) for column in described]
+            if not kinds or len({label.lower() for label in ["item_id", *labels]}) <= len(labels):
+                raise NarmError(
+                    f"{path} needs an id column and filled, distinctly named feature columns. "
+                    f"It has {table.column_names()}."
+                )
+            self.kinds = {label: kind for label, (kind, _) in zip(labels, kinds, strict=True)}
+            values = ", ".join(
+                f"{sql} AS {identifier(label)}" for label, (_, sql) in zip(labels, kinds, strict=True)
+            )
+            db.execute(f"""CREATE TABLE given AS SELECT DISTINCT {id_sql(table, key, "item", key.sql)} AS item_id,
+                {values} FROM {table.counting_source or table.source}""")
+            self._check(table)
+        db.execute(f"COPY (FROM given WHERE item_id IS NOT NULL) TO {literal(str(copy))} (FORMAT parquet)")
+
+    def _check(self, table: Table) -> None:
+        def refuse_any(query: str, complaint: str) -> None:
+            for (value,) in table.db.execute(f"{query} LIMIT 1").fetchall():
+                raise NarmError(f"{self.path}: {complaint.replace('{}', repr(value), 1)}")
+
+        if (rejects := rejected_rows(table)).malformed:
+            raise NarmError(f"{self.path} has a row with the wrong fields ({rejects.example}). Correct it.")
+        labels = ", ".join(f"{identifier(label)}::VARCHAR" for label in self.kinds)
+        blank = f"coalesce({labels}) IS NULL" if table.format != "JSON" else "false"
+        refuse_any(
+            f"SELECT coalesce({labels}, '')[:60] FROM given WHERE item_id IS NULL AND NOT {blank}",
+            "a row is malformed or has no item id ({}). Correct or remove it.",
+        )
+        refuse_any(
+            "SELECT item_id FROM given WHERE item_id IS NOT NULL GROUP BY 1 HAVING count(*) > 1",
+            "item {} has several rows that differ. Keep one.",
+        )
+        for label in (label for label, kind in self.kinds.items() if kind == "vector"):
+            vector = identifier(label)
+            refuse_any(
+                f"""SELECT item_id FROM given WHERE len({vector}) <> (SELECT mode(len({vector})) FROM given)
+                OR len(list_filter({vector}, lambda x: isfinite(x))) < len({vector})""",
+                f"item {{}} has a value in {label!r} that is no finite number, or a vector of another length "
+                "than the rest. Correct it, or leave it empty.",
+            )
+
+    def store(self, db: Database, folder: UPath) -> dict[str, Any]:
+        """Needs the view `vocabulary`. Items that were never clicked follow its rows, so models can add them."""
+        joined = f"vocabulary v FULL JOIN read_parquet({file_literal(self.copy)}, hive_partitioning = false) f ON v.item = f.item_id"
+        [(matched, unclicked)] = db.execute(f"""SELECT count(*) FILTER (v.item = f.item_id),
+            count(*) FILTER (v.item IS NULL) FROM {joined}""").fetchall()
+        if not matched:
+            raise NarmError(
+                f"{self.path} describes none of the clicked items. Write its ids as the log does."
+            )
+        rows = db.sql(f"""SELECT coalesce(v.item, f.item_id) AS item_id, f.* EXCLUDE (item_id)
+            FROM {joined} ORDER BY v.value NULLS LAST, f.item_id""").to_arrow_reader(_BATCH)
+        content = Fingerprint()
+        with open_file(folder / FEATURES, "wb") as file, pq.ParquetWriter(file, rows.schema) as writer:
+            for batch in rows:
+                writer.write_batch(batch)
+                content.add(batch.columns)
+        counts = {"described_items": matched, "unclicked_items": unclicked}
+        return {
+            "path": FEATURES,
+            "columns": self.kinds,
+            **counts,
+            "fingerprint": f"{list(self.kinds.values())} {content}",
+        }
+
+
+def _id_column(table: Table, item: str | None) -> Column:
+    """The log's name for it is tried first, but the two files need not agree."""
+    scalars = [column for column in table.columns if not column.listed]
+    called = {names.plain(column.name): column for column in scalars}
+    column = (
+        called.get(names.plain(item or "item_id")) or find(table, "item", None, scalars) or called.get("id")
+    )
+    if column is None:
+        raise NarmError(f"{table.path} has no id column among {table.column_names()}. Call one item_id.")
+    return column
+
+
+def _label(column: Column) -> str:
+    return re.sub(r":(token|float)(_seq)?$", "", column.name) or column.sql
+
+
+def _kind(table: Table, column: Column) -> tuple[str, str]:
+    """Whole numbers are taken for codes, and others for measures: vectors of one."""
+    if column.name.endswith(":float_seq"):
+        return "vector", f"TRY_CAST(string_split({column.sql}, ' ') AS FLOAT[])"
+    column = as_list(table, column)
+    sample = table.sample(column)
+    numbers = [text for text in sample if _DECIMAL.fullmatch(text)]
+    measured = 2 * len(numbers) > len(sample) and (
+        column.name.endswith(":float") or any(float(text) % 1 for text in numbers)
+    )
+    if column.listed and (measured or pa.types.is_floating(column.declared or column.type)):
+        return "vector", f"TRY_CAST({column.sql} AS FLOAT[])"
+    if column.listed:
+        return "text", f"array_to_string({column.sql}::VARCHAR[], ' ')"
+    if measured:
+        missing = f"{column.sql} IS NULL OR lower({column.sql}::VARCHAR) IN ('', 'na', 'n/a', 'nan', 'null')"
+        return "vector", f"CASE WHEN NOT ({missing}) THEN [TRY_CAST({column.sql} AS FLOAT)] END"
+    wordy = any(" " in text for text in sample) and 2 * len(set(sample)) > len(sample)
+    named = re.search("title|description|text|summary|tags|genres|:token_seq$", column.name.lower())
+    whole = r"regexp_replace({}, '^(\d+)\.0$', '\1')" if len(numbers) == len(sample) else "{}"
+    return (
+        "text" if wordy or named else "category",
+        f"nullif({whole.replace('{}', column.sql + '::VARCHAR')}, '')",
+    )

@@ -1,0 +1,97 @@
+"""Makes the output folder appear whole or not at all."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from upath import UPath
+
+from narm_dist.errors import NarmError
+
+# Holds the intermediate files, and marks everything beside it as safe to delete after a crash.
+UNFINISHED = ".unfinished"
+
+
+def check_free(out: UPath) -> None:
+    if out.exists() and (not out.is_dir() or (any(out.iterdir()) and not (out / UNFINISHED).exists())):
+        raise NarmError(
+            f"{out} already holds something that is not a prepared data set. Choose another --out."
+        )
+
+
+@contextmanager
+def staged(out: UPath) -> Iterator[UPath]:
+    """Yields the folder to fill, manifest last.
+
+    A new local folder is filled under another name and renamed. An object store cannot rename, and an
+    existing folder may be a mount point, so those are filled in place and count once the manifest is there.
+    """
+    in_place = bool(out.protocol) or out.exists()
+    folder = out if in_place else out.with_name(f".{out.name}{UNFINISHED}")
+    created = [] if out.protocol else [path for path in (folder, *folder.parents) if not path.exists()]
+    with ExitStack() as stack:
+        if not out.protocol:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(_locked(folder, out))
+        try:
+            _empty(folder)
+            with scratch(folder):
+                yield folder
+            if not in_place:
+                folder.rename(out)
+        except BaseException:
+            with suppress(OSError):
+                _empty(folder)
+                for path in created if in_place else dict.fromkeys([folder, *created]):
+                    path.rmdir(recursive=False)
+            raise
+
+
+@contextmanager
+def scratch(folder: UPath) -> Iterator[UPath]:
+    work = folder / UNFINISHED
+    if not work.protocol:
+        work.mkdir(exist_ok=True)
+    (work / "README").write_text(
+        "`narm prepare` is at work here, or was stopped. Running it again cleans up.\n"
+    )
+    try:
+        yield work
+    finally:
+        _remove(work)
+
+
+@contextmanager
+def _locked(folder: UPath, out: UPath) -> Iterator[None]:
+    """The system drops the lock when its process dies, which tells a live preparation from a dead one."""
+    handle = os.open(folder.path, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise NarmError(
+                    f"Another process is preparing {out}. Wait for it, or choose another --out."
+                ) from None
+        yield
+    finally:
+        os.close(handle)
+
+
+def _empty(folder: UPath) -> None:
+    folder.fs.invalidate_cache()
+    children = list(folder.iterdir()) if folder.exists() else []
+    for child in sorted(children, key=lambda child: child.name == UNFINISHED):  # the marker goes last
+        _remove(child)
+
+
+def _remove(path: UPath) -> None:
+    """File by file, since fsspec's own `rm` takes a path as a glob."""
+    path.fs.invalidate_cache()
+    if not path.protocol and path.is_dir():
+        shutil.rmtree(path.path)
+        return
+    for file in path.fs.find(path.path):
+        path.fs.rm_file(file)

@@ -1,0 +1,110 @@
+"""`prepare`: finds the inputs, and either reuses the output folder or fills it."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+from botocore.exceptions import BotoCoreError
+from upath import UPath
+
+from narm_dist.data.dataset import MANIFEST, Dataset
+from narm_dist.data.logs.files import Listing, find_files
+from narm_dist.data.options import PrepareOptions, flag
+from narm_dist.data.preparation import output
+from narm_dist.data.preparation.pipeline import Inputs, build
+from narm_dist.data.preparation.workspace import MapBuckets, Workspace, in_threads
+from narm_dist.errors import NarmError
+from narm_dist.storage import PathLike, locate, write_json
+
+
+def prepare(
+    logs: Sequence[PathLike], out: PathLike, options: PrepareOptions, map_buckets: MapBuckets | None = None
+) -> Dataset:
+    """Without `map_buckets` the work is done by this process's threads."""
+    folder, options = locate(out), options.with_protocol()
+    with storage_errors():
+        inputs = _find_inputs(logs, options)
+        request = _request(inputs, options)
+
+        def fill(target: UPath, work: UPath) -> dict[str, Any]:
+            if map_buckets or not work.protocol:
+                space = Workspace(work, options.memory_gb)
+                return build(inputs, options, target, space, map_buckets or in_threads(options.memory_gb))
+            with tempfile.TemporaryDirectory(prefix="narm-") as local:  # no other machine needs these files
+                return fill(target, UPath(local))
+
+        folder.fs.invalidate_cache()
+        if (folder / MANIFEST).exists():
+            dataset = Dataset.open(folder)
+            difference = _difference(dataset.manifest.get("request", {}), request)
+            if difference is None and dataset.manifest["request"] != request:
+                # Copied or touched files have the same sizes. Only their content can tell.
+                with output.scratch(folder) as work:
+                    difference = (
+                        None if fill(work, work)["fingerprint"] == dataset.fingerprint else "other clicks"
+                    )
+            if difference:
+                raise NarmError(
+                    f"{folder} holds a data set made from {difference}. Delete it, or choose another --out."
+                )
+            return dataset
+        output.check_free(folder)
+        with output.staged(folder) as target:
+            write_json(target / MANIFEST, fill(target, target / output.UNFINISHED) | {"request": request})
+        return Dataset.open(folder)
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Also hands the memory that Arrow keeps for reuse back to the system, for training to have."""
+    try:
+        yield
+    except (OSError, BotoCoreError) as error:
+        raise NarmError(
+            f"Reading the logs or writing the result failed: {error}. "
+            "Check the paths, the right to use them, and the free disk space."
+        ) from error
+    finally:
+        pa.default_memory_pool().release_unused()
+
+
+def _find_inputs(logs: Sequence[PathLike], options: PrepareOptions) -> Inputs:
+    items = find_files([options.items]) if options.items else Listing([], [])
+    if len(items.files) > 1:
+        raise NarmError(f"--items takes one file, and {options.items} holds {len(items.files)}. Join them.")
+    others = {file.path for file in items.files}
+    test = find_files(options.test, others) if options.test else Listing([], [])
+    log = find_files(logs, others | {file.path for file in test.files})
+    return Inputs(log.files, test.files, items.files, log.skipped + test.skipped)
+
+
+def _request(inputs: Inputs, options: PrepareOptions) -> dict[str, Any]:
+    settings = {
+        name: value for name, value in asdict(options).items() if name not in ("test", "items", "memory_gb")
+    }
+    files = {
+        role: [
+            {"path": str(file.path), "bytes": file.size, "version": file.version}
+            for file in getattr(inputs, role)
+        ]
+        for role in ("log", "test", "items")
+    }
+    return json.loads(
+        json.dumps({"options": settings, "files": files})
+    )  # tuples become lists, as when read back
+
+
+def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+    if not isinstance(stored, dict) or "files" not in stored:
+        return "other files"
+    for role, files in wanted["files"].items():
+        if [file["bytes"] for file in files] != [file["bytes"] for file in stored["files"][role]]:
+            return f"other {role} files"
+    changed = [
+        flag(name) for name, value in wanted["options"].items() if stored["options"].get(name) != value
+    ]
+    return f"these files with another {' and '.join(changed)}" if changed else None

@@ -1,0 +1,84 @@
+"""Where a preparation keeps its intermediate files, and how its tasks are run."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from upath import UPath
+
+from narm_dist.data.logs.sql import Database, connect, cores
+
+# Like the built-in map, into a list. The functions exchange data through files and return small summaries.
+MapBuckets = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+_TASK_GB = 0.7
+
+
+def in_threads(memory_gb: float) -> MapBuckets:
+    """NumPy, Arrow and DuckDB all release the GIL, so threads keep the cores busy."""
+    threads = max(1, min(cores(), int(memory_gb / _TASK_GB)))
+
+    def map_buckets(function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+        if min(threads, len(tasks)) <= 1:
+            return [function(task) for task in tasks]
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(function, tasks))
+
+    return map_buckets
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A folder that every task can reach. Each stage writes one file per bucket, and changes no other."""
+
+    folder: UPath
+    memory_gb: float
+
+    @property
+    def local(self) -> Path | None:
+        return None if self.folder.protocol else Path(self.folder.path)
+
+    def database(self, most_threads: int = 64) -> AbstractContextManager[tuple[Database, Path]]:
+        return connect(self.local, self.memory_gb, most_threads)
+
+    def path(self, stage: str, bucket: int) -> UPath:
+        return self.folder / f"{stage}-{bucket}.arrow"
+
+    def write(self, stage: str, bucket: int, table: pa.Table) -> None:
+        with (
+            open_file(self.path(stage, bucket), "wb") as file,
+            pa.ipc.new_stream(file, table.schema) as writer,
+        ):
+            writer.write_table(table)
+
+    def read(self, stage: str, bucket: int) -> pa.Table:
+        with open_file(self.path(stage, bucket), "rb") as file:
+            return pa.ipc.open_stream(file).read_all()
+
+    def discard(self, stage: str, buckets: int) -> None:
+        for bucket in range(buckets):
+            self.path(stage, bucket).unlink()
+
+
+@contextmanager
+def open_file(path: UPath, mode: str) -> Iterator[pa.NativeFile]:
+    if not path.protocol:
+        with pa.OSFile(path.path, mode) as file:
+            yield file
+        return
+    # A listing cached by this process may predate a file that another has written since.
+    path.fs.invalidate_cache()
+    with path.fs.open(path.path, mode, cache_type="none") as remote:
+        yield pa.PythonFile(remote, mode=mode[0])
+
+
+def run(
+    map_buckets: MapBuckets, function: Callable[..., Any], tasks: Sequence[Any], *shared: Any
+) -> list[Any]:
+    """Calls `function(*shared, task)` for each task."""
+    return map_buckets(functools.partial(function, *shared), list(tasks))
