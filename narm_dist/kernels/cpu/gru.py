@@ -1,0 +1,200 @@
+"""The GRU's recurrence. A thread walks four windows of similar length together, to reuse each weight it loads."""
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from narm_dist.kernels.cpu.elementary import f32, sigmoid, tanh
+from narm_dist.kernels.cpu.launch import launch, parallel, routine, threads
+from narm_dist.records import Windows
+
+Array = np.ndarray
+LANES = 4
+
+
+def forward(
+    projected: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    windows: Windows,
+    states: Tensor,
+    previous: Tensor,
+    gates: Tensor,
+) -> None:
+    thirds = projected.unflatten(1, (3, -1)), _padded(weight), bias.view(3, -1)
+    launch(_forward, *thirds, windows.starts, windows.lengths, states, previous, gates, threads())
+
+
+def backward(
+    d_states: Tensor,
+    weight: Tensor,
+    windows: Windows,
+    previous: Tensor,
+    gates: Tensor,
+    d_projected: Tensor,
+    d_recurrent: Tensor,
+) -> None:
+    results = d_projected.unflatten(1, (3, -1)), d_recurrent.unflatten(1, (3, -1))
+    launch(
+        _backward,
+        d_states,
+        _padded(weight.T),
+        windows.starts,
+        windows.lengths,
+        previous,
+        gates,
+        *results,
+        threads(),
+    )
+
+
+def _padded(matrix: Tensor) -> Tensor:
+    """An even number of rows, of whole vectors."""
+    return torch.nn.functional.pad(matrix, (0, -matrix.shape[1] % 16, 0, len(matrix) % 2)).contiguous()
+
+
+@routine
+def _multiply(out: Array, left: Array, right: Array) -> None:
+    """out = left @ right.T for four rows of `left`. The eight sums stay in vector registers."""
+    for n in range(len(right) // 2):
+        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = f32(0)
+        for k in range(right.shape[1]):
+            a, b = right[2 * n, k], right[2 * n + 1, k]
+            a0, a1, a2, a3 = (
+                a0 + left[0, k] * a,
+                a1 + left[1, k] * a,
+                a2 + left[2, k] * a,
+                a3 + left[3, k] * a,
+            )
+            b0, b1, b2, b3 = (
+                b0 + left[0, k] * b,
+                b1 + left[1, k] * b,
+                b2 + left[2, k] * b,
+                b3 + left[3, k] * b,
+            )
+        out[0, 2 * n], out[1, 2 * n], out[2, 2 * n], out[3, 2 * n] = a0, a1, a2, a3
+        out[0, 2 * n + 1], out[1, 2 * n + 1], out[2, 2 * n + 1], out[3, 2 * n + 1] = b0, b1, b2, b3
+
+
+@routine
+def _cell(x: Array, product: Array, bias: Array, state: Array, new: Array, old: Array, gates: Array) -> None:
+    hidden = len(new)
+    for gate in range(2):
+        for j in range(hidden):
+            gates[gate, j] = sigmoid(x[gate, j] + product[gate * hidden + j] + bias[gate, j])
+    for j in range(hidden):
+        old[j], gates[3, j] = state[j], product[2 * hidden + j] + bias[2, j]
+    for j in range(hidden):
+        gates[2, j] = tanh(x[2, j] + gates[0, j] * gates[3, j])
+    for j in range(hidden):
+        new[j] = state[j] = gates[2, j] + gates[1, j] * (old[j] - gates[2, j])
+
+
+@routine
+def _cell_backward(
+    d_state: Array, old: Array, gates: Array, d_x: Array, d_product: Array, flat: Array
+) -> None:
+    """Leaves in `d_state` what reaches the old state directly, and in `flat` a copy of `d_product`."""
+    hidden = len(old)
+    for j in range(hidden):
+        d_x[2, j] = d_state[j] * (f32(1) - gates[1, j]) * (f32(1) - gates[2, j] * gates[2, j])
+    for j in range(hidden):
+        d_x[1, j] = d_state[j] * (old[j] - gates[2, j]) * gates[1, j] * (f32(1) - gates[1, j])
+    for j in range(hidden):
+        d_x[0, j] = d_x[2, j] * gates[3, j] * gates[0, j] * (f32(1) - gates[0, j])
+    for j in range(hidden):
+        d_state[j] *= gates[1, j]
+    for gate in range(3):
+        for j in range(hidden):
+            flat[gate * hidden + j] = d_product[gate, j] = d_x[gate, j] * (
+                gates[0, j] if gate == 2 else f32(1)
+            )
+
+
+@routine
+def _forward_share(
+    x: Array,
+    weight: Array,
+    bias: Array,
+    starts: Array,
+    lengths: Array,
+    states: Array,
+    previous: Array,
+    gates: Array,
+    share: range,
+) -> None:
+    state, product = np.empty((LANES, weight.shape[1]), f32), np.empty((LANES, len(weight)), f32)
+    for first in share:
+        for step in range(lengths[first]):
+            if step == 0:
+                state.fill(0)
+                product.fill(0)
+            else:
+                _multiply(product, state, weight)
+            for lane in range(min(LANES, len(starts) - first)):
+                if step < lengths[first + lane]:
+                    p = starts[first + lane] + step
+                    _cell(x[p], product[lane], bias, state[lane], states[p], previous[p], gates[p])
+
+
+@routine
+def _backward_share(
+    d_states: Array,
+    weight: Array,
+    starts: Array,
+    lengths: Array,
+    previous: Array,
+    gates: Array,
+    d_x: Array,
+    d_product: Array,
+    share: range,
+) -> None:
+    flat = np.zeros((LANES, weight.shape[1]), f32)
+    direct, through = np.empty((LANES, len(weight)), f32), np.empty((LANES, len(weight)), f32)
+    for first in share:
+        for step in range(lengths[first] - 1, -1, -1):
+            for lane in range(min(LANES, len(starts) - first)):
+                if step < lengths[first + lane]:
+                    p, last = starts[first + lane] + step, step == lengths[first + lane] - 1
+                    for j in range(d_states.shape[1]):
+                        direct[lane, j] = d_states[p, j] + (
+                            f32(0) if last else direct[lane, j] + through[lane, j]
+                        )
+                    _cell_backward(direct[lane], previous[p], gates[p], d_x[p], d_product[p], flat[lane])
+            if step > 0:
+                _multiply(through, flat, weight)
+
+
+@parallel
+def _forward(
+    x: Array,
+    weight: Array,
+    bias: Array,
+    starts: Array,
+    lengths: Array,
+    states: Array,
+    previous: Array,
+    gates: Array,
+    shares: int,
+) -> None:
+    for share in prange(shares):
+        firsts = range(LANES * np.int64(share), len(starts), LANES * shares)
+        _forward_share(x, weight, bias, starts, lengths, states, previous, gates, firsts)
+
+
+@parallel
+def _backward(
+    d_states: Array,
+    weight: Array,
+    starts: Array,
+    lengths: Array,
+    previous: Array,
+    gates: Array,
+    d_x: Array,
+    d_product: Array,
+    shares: int,
+) -> None:
+    for share in prange(shares):
+        firsts = range(LANES * np.int64(share), len(starts), LANES * shares)
+        _backward_share(d_states, weight, starts, lengths, previous, gates, d_x, d_product, firsts)

@@ -1,0 +1,28 @@
+"""Compiles Numba kernels, and runs them on tensors with as many threads as torch uses."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+
+# Everything in `fastmath` except the assumption that there is no NaN: a diverged run must be noticed.
+_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+routine = numba.njit(**_OPTIONS)
+inlined = numba.njit(forceinline=True, **_OPTIONS)
+serial = numba.njit(cache=True, nogil=True, **_OPTIONS)
+parallel = numba.njit(cache=True, nogil=True, parallel=True, **_OPTIONS)
+
+# Numba shares torch's OpenMP pool and resets its size on starting.
+_threads = torch.get_num_threads()
+numba.get_num_threads()
+torch.set_num_threads(_threads)
+
+
+def threads() -> int:
+    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+
+
+def launch(kernel: Callable[..., Any], *arguments: Any) -> None:
+    numba.set_num_threads(threads())
+    kernel(*[value.detach().numpy() if isinstance(value, torch.Tensor) else value for value in arguments])

@@ -1,0 +1,54 @@
+"""A GRU over ragged windows, giving the state after every click."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from narm_dist.kernels import fast_kernels
+from narm_dist.records import Windows
+
+
+def gru_states(gru: nn.GRU, inputs: Tensor, windows: Windows) -> Tensor:
+    """[P, D] inputs to [P, H] states. Each window starts from a zero state."""
+    kernels = fast_kernels("gru", inputs)
+    if kernels is None:
+        return plain_gru_states(gru, inputs, windows)
+    weight_in, weight, bias_in, bias = gru.parameters()
+    return Recurrence.apply(nn.functional.linear(inputs, weight_in, bias_in), weight, bias, windows, kernels)
+
+
+def plain_gru_states(gru: nn.GRU, inputs: Tensor, windows: Windows) -> Tensor:
+    steps = torch.arange(int(windows.lengths[0]), device=inputs.device)[:, None]
+    running = steps < windows.lengths
+    by_step = (windows.starts + steps)[running]
+    states = gru(nn.utils.rnn.PackedSequence(inputs[by_step], running.sum(1).cpu()))[0].data
+    return states[by_step.argsort()]
+
+
+class Recurrence(torch.autograd.Function):
+    """The sequential part alone. What can be one large matrix product is left to torch."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, projected: Tensor, weight: Tensor, bias: Tensor, windows: Windows, kernels: ModuleType
+    ) -> Tensor:
+        positions, hidden = len(projected), weight.shape[1]
+        weight = weight.to(projected.dtype)
+        states, previous = projected.new_empty(positions, hidden), projected.new_empty(positions, hidden)
+        gates = projected.new_empty(
+            positions, 4, hidden
+        )  # reset, update, candidate, and the state's part in it
+        kernels.forward(projected, weight, bias, windows, states, previous, gates)
+        ctx.saved = weight, windows, previous, gates, kernels
+        return states
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        weight, windows, previous, gates, kernels = ctx.saved
+        d_projected, d_recurrent = gates.new_empty(2, len(gates), len(weight))
+        kernels.backward(
+            gradients[0].contiguous(), weight, windows, previous, gates, d_projected, d_recurrent
+        )
+        return d_projected, d_recurrent.T @ previous, d_recurrent.sum(0, dtype=torch.float32), None, None

@@ -1,0 +1,63 @@
+import pytest
+import torch
+
+from narm_dist.kernels.top_k import merge_top_k, no_best
+
+K = 3  # small, so that a few thousand items take the GPU's screened path
+
+
+def search(queries, items, device, k=K):
+    """In two slabs, over table rows 1, 3, 5 and so on."""
+    best, rows, middle = no_best(len(queries), k, device), range(1, 2 * len(items), 2), len(items) // 2
+    for part in (slice(middle), slice(middle, None)):
+        best = merge_top_k(best, queries.to(device), items[part].to(device), rows[part])
+    return best.scores.cpu(), best.rows.cpu()
+
+
+def check(queries, items, device, k=K):
+    (scores, rows), expected = (
+        search(queries, items, device, k),
+        (queries.double() @ items.double().T).topk(k),
+    )
+    assert torch.equal(rows, 2 * expected.indices.int() + 1)
+    torch.testing.assert_close(scores, expected.values.float(), rtol=1e-5, atol=1e-5)
+
+
+def test_finds_the_highest_scores(backend):
+    check(torch.randn(9, 20), torch.randn(3301, 20), backend.device)
+
+
+def test_tells_apart_scores_that_half_precision_cannot(backend):
+    items = torch.randn(3301, 20) / 10
+    items[torch.randperm(3301)[:30]] = 1 + 2e-5 * torch.arange(30)[:, None]
+    check(torch.ones(2, 20), items, backend.device)
+
+
+def test_all_scores_may_be_negative(backend):
+    check(torch.rand(4, 20), -torch.rand(3301, 20), backend.device)
+
+
+def test_a_mass_of_ties_gives_distinct_items(backend):
+    scores, rows = search(torch.tensor([[1.0] * 20, [0.0] * 20]), torch.ones(3301, 20), backend.device)
+    assert scores.tolist() == [[20] * K, [0] * K]
+    assert [len(set(row) - {-1}) for row in rows.tolist()] == [K, K]
+
+
+def test_a_nan_score_is_listed_first_as_infinity(backend):
+    items = torch.randn(3301, 20)
+    items[2000] = torch.nan
+    scores, rows = search(torch.randn(1, 20), items, backend.device)
+    assert (scores[0, 0], rows[0, 0]) == (torch.inf, 4001)
+
+
+def test_places_beyond_the_catalogue_stay_empty(backend):
+    assert search(torch.ones(1, 1), torch.tensor([[1.0], [2.0]]), backend.device)[1].tolist() == [[3, 1, -1]]
+
+
+@pytest.mark.gpu
+def test_a_large_catalogue_is_searched_exactly():
+    generator = torch.Generator().manual_seed(0)
+    queries, items = (torch.randn(count, 128, generator=generator) for count in (300, 300_001))
+    scores, _ = search(queries, items, torch.device("cuda"), 21)
+    expected = (queries.double().cuda() @ items.double().cuda().T).topk(21).values
+    torch.testing.assert_close(scores, expected.float().cpu(), rtol=1e-5, atol=1e-5)
