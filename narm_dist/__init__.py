@@ -1,1 +1,24 @@
 """Train a next-click recommender from anonymous sessions."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from narm_dist.errors import NarmError
+
+if TYPE_CHECKING:
+    from narm_dist.api import evaluate, load, plan, prepare, recommend, train
+
+# OpenMP threads wait for work by spinning, for several milliseconds by default. If another program takes one
+# core, a step of many small operations then runs ten times slower. OpenMP reads this when torch is imported.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
+__all__ = ["NarmError", "evaluate", "load", "plan", "prepare", "recommend", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """The API is imported on first use, so that `narm --help` does not wait for it."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from narm_dist import api
+
+    return getattr(api, name)

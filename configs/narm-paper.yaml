@@ -1,0 +1,28 @@
+# NARM as in Li et al., "Neural Attentive Session-based Recommendation", CIKM 2017.
+# The model, its sizes, the loss and the batch are the paper's. The table is trained by row-wise
+# Adagrad, not Adam, and reaches the paper's accuracy in fewer than its 30 epochs.
+model:
+  form: hybrid
+  decoder: bilinear
+  embedding: 50
+  hidden: 100
+  history: 19
+  attention: raw
+  recency: false
+  direct: false
+  cosine_scale: 0
+  initial_scale: 0.05
+  embedding_dropout: 0.25
+  hidden_dropout: 0.5
+
+loss:
+  kind: full
+  negatives: 1024
+  popularity_power: 0.5
+
+train:
+  epochs: 10
+  batch_size: 512
+  learning_rate: 0.001
+  table_learning_rate: 0.05
+  schedule: linear

@@ -1,0 +1,37 @@
+# The default model, and the base of every other config: a file names only the keys that it changes.
+seed: 0
+
+model:
+  form: hybrid            # global: the GRU's last state; local: attention over its states; hybrid: both
+  decoder: bilinear       # or fully-connected: separate output weights and a bias for each item
+  embedding: 100
+  hidden: 100
+  history: 50             # a prediction reads at most this many of the latest clicks
+  attention: softmax      # or raw: the paper's unnormalised weights
+  recency: true           # a learnt attention term for how far back a click lies
+  direct: true            # add the attention-weighted input vectors to the query
+  cosine_scale: 12        # scores are cosines times this; 0 for plain dot products
+  initial_scale: 0.05     # standard deviation of the first item vectors
+  embedding_dropout: 0.25
+  hidden_dropout: 0.2
+
+loss:
+  kind: auto              # full, sampled, or auto: full where it is cheap and fits
+  negatives: 2048         # sampled items a step, shared by the batch
+  popularity_power: 0.5   # negatives are drawn by clicks to this power
+
+train:
+  epochs: 5
+  catch_up: 2             # closing passes over the validation slice, the newest sessions; 0 for none
+  batch_size: auto        # most targets a step, over all workers; auto grows with the data
+  learning_rate: 0.002    # Adam, for the encoder
+  table_learning_rate: 0.05  # row-wise Adagrad, for the item table
+  schedule: linear        # the rates fall to zero, or stay constant
+  clip: 5                 # largest gradient norm, encoder and table together; 0 for no clipping
+  device: auto            # cpu, cuda, or auto: cuda where there is one
+  precision: auto         # fp32, bf16, or auto: bf16 where it is faster
+  accumulation: 1         # split each step into this many passes: same result, less memory
+  zero_stage: 0           # DeepSpeed's ZeRO stage for the encoder, with --workers: 0, 1 or 2
+
+evaluation:
+  cutoffs: [5, 10, 20]    # each k of Recall@k, MRR@k and NDCG@k

@@ -1,0 +1,172 @@
+"""The Python API. Each function mirrors a command, and imports the heavy libraries only once its input is sound."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from upath import UPath
+
+from narm_dist.config import DEFAULT_PRESET, load_config
+from narm_dist.data.dataset import MANIFEST, Dataset
+from narm_dist.data.options import PrepareOptions
+from narm_dist.errors import NarmError
+from narm_dist.events import Report, ignore, note
+from narm_dist.runtime.ray_cluster import connect, in_ray_job
+from narm_dist.runtime.run_folder import RunFolder
+from narm_dist.storage import PathLike, locate
+
+if TYPE_CHECKING:
+    from narm_dist.data.histories import Sessions
+    from narm_dist.serving.model import Model
+
+Paths = PathLike | Sequence[PathLike]
+MAX_WORKERS = 1024
+
+
+@dataclass(frozen=True)
+class Run:
+    path: UPath
+    metrics: dict[str, Any]  # as in metrics.json
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def prepare(logs: Paths, out: PathLike, workers: int | None = None, **options: Any) -> Dataset:
+    """Turns click logs into a data set. `options` are the command's flags, such as `test=` and `min_item_clicks=`."""
+    from narm_dist.data import preparation
+
+    request = _several(logs), out, PrepareOptions(**options)
+    if not _uses_ray(workers):
+        return preparation.prepare(*request)
+    with connect(workers or 1):
+        from narm_dist.runtime.ray_prepare import map_buckets
+
+        return preparation.prepare(*request, map_buckets)
+
+
+def train(
+    data: Paths | Dataset,
+    out: PathLike,
+    config: PathLike = DEFAULT_PRESET,
+    settings: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    *,
+    ray: bool = False,
+    report: Report = ignore,
+    on_prepared: Callable[[Dataset], None] | None = None,
+    **options: Any,
+) -> Run:
+    """Trains on a data set, or on logs, which it prepares with `options` first.
+
+    `config` is a preset or a YAML file, and `settings` overrides its keys: `{"train.epochs": 3}`.
+    """
+    chosen, run, on_ray = load_config(config, settings), RunFolder(locate(out)), _uses_ray(workers) or ray
+    with run.hold(chosen):
+        dataset = _prepared(data, options)
+        if dataset is None:
+            assert not isinstance(data, Dataset)
+            dataset = prepare(data, run.data, workers if in_ray_job() else None, **options)
+            if on_prepared:
+                on_prepared(dataset)
+        with run.claim(chosen, dataset.fingerprint):
+            if run.metrics() is not None:
+                report(note(f"{run.path} holds this run already, finished."))
+            elif on_ray:
+                from narm_dist.runtime.ray_job import train_on_ray
+
+                train_on_ray(chosen, dataset, run, workers, report)
+            else:
+                from narm_dist.runtime.worker import train_alone
+
+                train_alone(chosen, dataset, run, report)
+    return Run(run.path, run.metrics() or {})
+
+
+def load(model: PathLike, device: str = "auto") -> "Model":
+    """Opens a run or its model folder, on `cpu`, `cuda`, or a GPU if there is one."""
+    from narm_dist.parallel.group import Group
+    from narm_dist.serving.model import Model
+    from narm_dist.serving.saved_model import SavedModel
+    from narm_dist.training.sizing import pick_device
+
+    saved = SavedModel.open(model)
+    return Model(saved.scorer(Group(pick_device(device))), saved.item_ids())
+
+
+def recommend(
+    model: PathLike, sessions: Paths, out: PathLike, k: int = 20, device: str = "auto", **options: Any
+) -> int:
+    """Writes k recommendations for each session in the given logs to a Parquet file. Returns the session count."""
+    from narm_dist.data.preparation import read_sessions
+
+    batches = read_sessions(_several(sessions), PrepareOptions(**options))
+    return load(model, device).write_recommendations(batches, locate(out), k)
+
+
+def evaluate(
+    model: PathLike, data: Paths | Dataset, cutoffs: Sequence[int] = (), device: str = "auto", **options: Any
+) -> dict[str, float]:
+    """Scores a model on a data set's test split, or on every session in some logs."""
+    from narm_dist.evaluation import metrics
+    from narm_dist.serving.saved_model import SavedModel
+
+    config = SavedModel.open(model).config
+    config = config.changed({"evaluation.cutoffs": list(cutoffs)}) if cutoffs else config
+    loaded = load(model, device)
+    result = metrics.evaluate(loaded.scorer, _test_sessions(loaded, data, options), config.evaluation.cutoffs)
+    if not result["cases"]:
+        raise NarmError("There is nothing to score: no test session has two clicks.")
+    return result
+
+
+def plan(
+    data: PathLike | Dataset,
+    config: PathLike = DEFAULT_PRESET,
+    settings: Mapping[str, Any] | None = None,
+    workers: int = 1,
+) -> dict[str, Any]:
+    """What `train` would choose on this machine's device, and its estimated memory per worker and time."""
+    chosen, dataset = load_config(config, settings), data if isinstance(data, Dataset) else Dataset.open(data)
+    _uses_ray(workers)
+    from narm_dist.training.choices import forecast
+
+    return forecast(chosen, dataset, workers)
+
+
+def _uses_ray(workers: int | None) -> bool:
+    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
+        raise NarmError(f"--workers must be a whole number from 1 to {MAX_WORKERS}, not {workers!r}.")
+    return (workers or 1) > 1 or in_ray_job()
+
+
+def _several(paths: Paths) -> list[PathLike]:
+    return list(paths) if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
+
+
+def _prepared(data: Paths | Dataset, options: Mapping[str, Any]) -> Dataset | None:
+    """The data set that `data` names, or None if it names logs."""
+    if not isinstance(data, Dataset):
+        paths = _several(data)
+        if len(paths) != 1 or not (locate(paths[0]) / MANIFEST).is_file():
+            return None
+        data = Dataset.open(paths[0])
+    if PrepareOptions(**options) != PrepareOptions():
+        raise NarmError(
+            f"{data.folder} is prepared already, so flags for reading logs, such as --test, cannot apply."
+        )
+    return data
+
+
+def _test_sessions(model: "Model", data: Paths | Dataset, options: Mapping[str, Any]) -> Iterator["Sessions"]:
+    from narm_dist.data.histories import read_split
+    from narm_dist.data.preparation import read_sessions
+    from narm_dist.serving.saved_model import read_item_ids
+
+    if dataset := _prepared(data, options):
+        rows = model.rows(read_item_ids(dataset.vocabulary))
+        return (part._replace(clicks=rows[part.clicks]) for part in read_split(dataset, "test"))
+    assert not isinstance(data, Dataset)
+    return (
+        model.sessions(batch["items"]) for batch in read_sessions(_several(data), PrepareOptions(**options))
+    )

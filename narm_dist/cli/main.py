@@ -1,0 +1,37 @@
+"""Registers the commands, and turns a user's mistake into one message."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from narm_dist.cli.demo import demo_command
+from narm_dist.cli.predict import evaluate_command, recommend_command
+from narm_dist.cli.prepare import prepare_command
+from narm_dist.cli.train import plan_command, train_command
+from narm_dist.errors import NarmError
+
+app = typer.Typer(
+    help="Train a next-click recommender from anonymous sessions.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo_command,
+    prepare_command,
+    train_command,
+    evaluate_command,
+    recommend_command,
+    plan_command,
+):
+    app.command(command.__name__.removesuffix("_command"))(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so workers are stopped
+    try:
+        app(arguments, prog_name="narm")
+    except (NarmError, OSError) as error:  # an OSError names its file and cause: no space, no permission
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,75 @@
+"""`narm recommend` and `narm evaluate`."""
+
+import json
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from narm_dist.cli.prepare import with_reading_options
+from narm_dist.cli.train import JsonOption
+from narm_dist.data.options import PrepareOptions
+from narm_dist.errors import NarmError
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A run, or its model folder.")]
+DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where to score.")]
+
+
+@with_reading_options
+def recommend_command(
+    model: ModelArgument,
+    items: Annotated[
+        list[str] | None, typer.Argument(metavar="ITEM...", help="A session's clicks, in order.")
+    ] = None,
+    sessions: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A log of sessions, instead of ITEMs.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE.parquet", help="Where answers to --sessions go.")
+    ] = None,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many items to list.")] = 20,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+    *,
+    options: PrepareOptions,
+) -> None:
+    """List the likeliest next clicks: an id, a tab and a score on each line."""
+    from narm_dist import api
+
+    if bool(items) == bool(sessions) or bool(sessions) != bool(out):
+        raise NarmError("Give either a session's items, or both --sessions FILE and --out FILE.parquet.")
+    if sessions and out:
+        count = api.recommend(model, sessions, out, k, device, **asdict(options))
+        print(f"Wrote recommendations for {count:,} sessions to {out}")
+        return
+    loaded = api.load(model, device)
+    answer = loaded.recommend(items or [], k)
+    if unknown := loaded.unknown(items or []):
+        outcome = "these are the most clicked items" if unknown == items else "skipped"
+        print(f"Not known to the model: {', '.join(unknown)} ({outcome})", file=sys.stderr)
+    lines = (f"{item}\t{score:.4f}" for item, score in zip(*answer, strict=True))
+    print(json.dumps(answer._asdict()) if as_json else "\n".join(lines))
+
+
+@with_reading_options
+def evaluate_command(
+    model: ModelArgument,
+    data: Annotated[
+        list[str], typer.Argument(metavar="DATA|LOG...", help="A data set's test split, or whole logs.")
+    ],
+    k: Annotated[list[int] | None, typer.Option("-k", metavar="N", help="A cutoff. May be repeated.")] = None,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+    *,
+    options: PrepareOptions,
+) -> None:
+    """Score a model: Recall, MRR and NDCG over the whole catalogue."""
+    from narm_dist import api
+    from narm_dist.cli.display import metrics_table, plain_console
+
+    metrics = api.evaluate(model, data, k or (), device, **asdict(options))
+    if as_json:
+        print(json.dumps(metrics, indent=2))
+    else:
+        plain_console().print(metrics_table({"test": metrics}))

@@ -1,0 +1,76 @@
+"""`narm train` and `narm plan`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from narm_dist.cli.prepare import show_report, with_prepare_options
+from narm_dist.data.options import PrepareOptions
+
+ConfigOption = Annotated[
+    str,
+    typer.Option(metavar="PRESET|FILE", help="narm, narm-paper, narm-global, narm-local, or a YAML file."),
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@with_prepare_options
+def train_command(
+    data: Annotated[
+        list[str], typer.Argument(metavar="DATA|LOG...", help="A prepared data set, or click logs.")
+    ],
+    out: Annotated[str, typer.Option(metavar="RUN", help="Folder for the model and its metrics.")],
+    config: ConfigOption = "narm",
+    settings: SetOption = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="Share the item table among N Ray workers.")
+    ] = None,
+    ray: Annotated[bool, typer.Option("--ray", help="Use Ray and DeepSpeed even for one worker.")] = False,
+    *,
+    options: PrepareOptions,
+) -> None:
+    """Train a model, and score it on the newest sessions."""
+    train_and_show(
+        data, out, config=config, settings=_parsed(settings), workers=workers, ray=ray, **asdict(options)
+    )
+
+
+def train_and_show(data: list[str], out: str, **arguments: Any) -> None:
+    from narm_dist import api
+    from narm_dist.cli.display import plain_console, show_results, watching
+
+    console = plain_console()
+    with watching(console) as report:
+        run = api.train(
+            data, out, report=report, on_prepared=lambda made: show_report(made, console), **arguments
+        )
+    show_results(console, run.path, run.metrics)
+
+
+def plan_command(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="A prepared data set.")],
+    config: ConfigOption = "narm",
+    settings: SetOption = None,
+    workers: Annotated[int, typer.Option(metavar="N", help="Plan for N workers.")] = 1,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the chosen loss and the memory that each device needs, before training."""
+    from narm_dist import api
+    from narm_dist.cli.display import plain_console, show_plan
+
+    plan = api.plan(data, config, _parsed(settings), workers)
+    if as_json:
+        print(json.dumps(plan, indent=2))
+    else:
+        show_plan(plain_console(), plan)
+
+
+def _parsed(settings: list[str] | None) -> dict[str, Any]:
+    from narm_dist.config import parse_setting
+
+    return dict(map(parse_setting, settings or []))

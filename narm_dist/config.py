@@ -1,0 +1,141 @@
+"""The settings of a run: a preset or file, then `--set` overrides. configs/narm.yaml explains each key."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from narm_dist.errors import NarmError
+from narm_dist.storage import PathLike, locate
+
+DEFAULT_PRESET = "narm"
+PRESETS = Path(__file__).with_name("presets")
+MAX_K = 10_000
+
+Width = Annotated[int, Field(ge=1, le=4096)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Amount = Annotated[float, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelConfig(Section):
+    form: Literal["hybrid", "global", "local"]
+    decoder: Literal["bilinear", "fully-connected"]
+    embedding: Width
+    hidden: Width
+    history: Annotated[int, Field(ge=1, le=1024)]
+    attention: Literal["raw", "softmax"]
+    recency: bool
+    direct: bool
+    cosine_scale: Amount
+    initial_scale: Annotated[float, Field(gt=0)]
+    embedding_dropout: Share
+    hidden_dropout: Share
+
+
+class LossConfig(Section):
+    kind: Literal["auto", "full", "sampled"]
+    negatives: Annotated[int, Field(ge=1, le=1 << 20)]
+    popularity_power: Annotated[float, Field(ge=0, le=1)]
+
+
+class TrainConfig(Section):
+    epochs: Annotated[int, Field(ge=1, le=10_000)]
+    catch_up: Annotated[int, Field(ge=0, le=100)]
+    batch_size: Annotated[int, Field(ge=1, le=1 << 22)] | Literal["auto"]
+    learning_rate: Amount
+    table_learning_rate: Amount
+    schedule: Literal["constant", "linear"]
+    clip: Amount
+    device: Literal["auto", "cpu", "cuda"]
+    precision: Literal["auto", "fp32", "bf16"]
+    accumulation: Annotated[int, Field(ge=1, le=1024)]
+    zero_stage: Annotated[int, Field(ge=0, le=2)]
+
+
+class EvaluationConfig(Section):
+    cutoffs: Annotated[list[Annotated[int, Field(ge=1, le=MAX_K)]], Field(min_length=1)]
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0, lt=1 << 63)]
+    model: ModelConfig
+    loss: LossConfig
+    train: TrainConfig
+    evaluation: EvaluationConfig
+
+    def flat(self) -> dict[str, Any]:
+        return _flatten(self.model_dump())
+
+    def changed(self, settings: Mapping[str, Any]) -> "Config":
+        return _validate(self.flat() | _flatten(settings))
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def load_config(source: PathLike = DEFAULT_PRESET, settings: Mapping[str, Any] | None = None) -> Config:
+    """`source` is a preset's name or a YAML file; `settings` has dotted keys, such as `train.epochs`."""
+    return _validate(_read(source) | _flatten(settings or {}))
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise NarmError(f"--set takes KEY=VALUE, such as train.epochs=3, but got {text!r}.")
+    return key.strip(), _parse_yaml(value, f"--set {key}")
+
+
+def _read(source: PathLike) -> dict[str, Any]:
+    path = PRESETS / f"{source}.yaml" if source in preset_names() else locate(source)
+    if not path.is_file():
+        raise NarmError(f"{source} is neither a file nor a preset. The presets: {', '.join(preset_names())}.")
+    document = _parse_yaml(path.read_bytes(), str(path)) or {}
+    if not isinstance(document, dict):
+        raise NarmError(f"{path} must hold keys and values, such as `train: {{epochs: 3}}`.")
+    if source == DEFAULT_PRESET:
+        return _flatten(document)
+    parent = document.pop("extends", DEFAULT_PRESET)
+    if parent not in preset_names():
+        raise NarmError(f"{path} extends {parent!r}, which is not one of: {', '.join(preset_names())}.")
+    return _read(parent) | _flatten(document)
+
+
+def _parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise NarmError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in nested.items():
+        name = f"{prefix}{key}"
+        flat.update(_flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value})
+    return flat
+
+
+def _validate(flat: Mapping[str, Any]) -> Config:
+    keys = list(_read(DEFAULT_PRESET))
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        if key not in keys:
+            guesses = difflib.get_close_matches(key, keys, n=1, cutoff=0.6)
+            hint = f"Did you mean {guesses[0]}?" if guesses else f"The keys: {', '.join(keys)}."
+            raise NarmError(f"Unknown config key {key!r}. {hint}")
+        section, _, name = key.rpartition(".")
+        (nested.setdefault(section, {}) if section else nested)[name] = value
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][:2]))
+        raise NarmError(f"{key} cannot be {first['input']!r}. {first['msg']}.") from None

@@ -1,0 +1,113 @@
+"""The epoch plan: which targets make up each step, whatever the number of workers.
+
+An epoch puts the blocks in a seeded order and cuts that sequence of targets into equal streams. Every step
+takes the next few targets from each stream, and workers share out the streams. All sizes follow from the
+data set's manifest, so no worker has to ask another how much it has.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from narm_dist.data.dataset import Block
+from narm_dist.data.histories import Sessions, every_prefix, join, read_block
+from narm_dist.records import Histories
+
+
+class Piece(NamedTuple):
+    """The targets `start:stop` of a shuffled block, which one stream reads."""
+
+    block: Block
+    seed: tuple[int, ...]
+    start: int
+    stop: int
+    stream: int
+    first_step: int
+
+
+def stream_count(batch_size: int) -> int:
+    """Divisible by the usual worker counts, and few enough that a step takes a long run from each."""
+    return next((count for count in (192, 96, 48, 24) if batch_size >= 1024 * count), min(12, batch_size))
+
+
+@dataclass(frozen=True)
+class EpochPlan:
+    blocks: Sequence[Block]
+    batch_size: int
+    seed: tuple[int, ...]
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """Stream s holds the targets `edges[s]:edges[s + 1]` of the epoch."""
+        targets, streams = sum(block.targets for block in self.blocks), stream_count(self.batch_size)
+        return np.arange(streams + 1, dtype=np.int64) * targets // streams
+
+    @property
+    def streams(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def targets(self) -> int:
+        return int(self.edges[-1])
+
+    @property
+    def quota(self) -> int:
+        """The most that a step takes from one stream."""
+        return self.batch_size // self.streams
+
+    @cached_property
+    def steps(self) -> int:
+        return -(-self.targets // (self.streams * self.quota))
+
+    def sizes(self, step: int) -> np.ndarray:
+        """How many targets this step takes from each stream. Steps are even: there is no short last one."""
+        lengths = np.diff(self.edges)
+        return lengths * step // -self.steps - lengths * (step + 1) // -self.steps
+
+    def generator(self, step: int) -> np.random.Generator:
+        """For what all workers draw alike in a step."""
+        return np.random.default_rng((*self.seed, len(self.blocks) + 1 + step))
+
+    def pieces(self, streams: Iterable[int]) -> list[Piece]:
+        """What these streams read, in the order in which `deal` needs it."""
+        order = np.random.default_rng(self.seed).permutation(len(self.blocks)).tolist()
+        bounds = list(accumulate((self.blocks[index].targets for index in order), initial=0))
+        pieces = []
+        for stream in streams:
+            low, high = self.edges[stream : stream + 2].tolist()
+            for place in range(bisect_right(bounds, low) - 1, bisect_left(bounds, high)):
+                start, stop, index = max(low, bounds[place]), min(high, bounds[place + 1]), order[place]
+                if start < stop:
+                    step = (start - low) * self.steps // (high - low)
+                    within = start - bounds[place], stop - bounds[place]
+                    pieces.append(Piece(self.blocks[index], (*self.seed, 1 + index), *within, stream, step))
+        return sorted(pieces, key=lambda piece: (piece.first_step, piece.stream))
+
+    def deal(self, shares: Sequence[Sequence[int]], loaded: Iterator[Histories]) -> Iterator[list[Histories]]:
+        """For each step, the histories of each share of streams. `loaded` holds their `pieces`, in order."""
+        streams = sorted(stream for share in shares for stream in share)
+        held = dict.fromkeys(streams, (join([]), 0))
+        for step in range(self.steps):
+            sizes, taken = self.sizes(step).tolist(), {}
+            for stream in streams:
+                (histories, used), parts, missing = held[stream], [], sizes[stream]
+                while missing:
+                    if used == histories.size:
+                        histories, used = next(loaded), 0
+                    parts.append(histories.part(used, used + missing))
+                    used, missing = used + parts[-1].size, missing - parts[-1].size
+                held[stream], taken[stream] = (histories, used), parts
+            yield [join([part for stream in share for part in taken[stream]]) for share in shares]
+
+
+def load_piece(piece: Piece, history: int) -> Histories:
+    lists = read_block(piece.block)
+    shuffled = lists.take(np.random.default_rng(piece.seed).permutation(len(lists)))
+    # Half-overlapping windows: a long session costs at most twice as much per target as a short one.
+    histories = every_prefix(Sessions.from_arrow(shuffled), history, stride=(history + 1) // 2)
+    return histories.part(piece.start, piece.stop)

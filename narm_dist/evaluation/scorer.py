@@ -1,0 +1,64 @@
+"""Histories in, top-k out. Evaluation and serving both see a model only through this."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from narm_dist.data.windows import lay_out
+from narm_dist.encoders.encoder import Encoder
+from narm_dist.kernels.top_k import Best
+from narm_dist.parallel.group import Group
+from narm_dist.parallel.table import Table
+from narm_dist.parallel.transfer import upload
+from narm_dist.records import Histories
+
+
+class Scorer(Protocol):
+    @property
+    def group(self) -> Group: ...
+
+    @property
+    def items(self) -> int:
+        """The model knows the table rows below this."""
+
+    @property
+    def history(self) -> int:
+        """The most clicks that a prediction reads."""
+
+    def top_k(self, histories: Histories, k: int) -> Best:
+        """Every worker in the group must call this together, with its own histories or with none."""
+
+
+def histories_per_call(scorer: Scorer, k: int) -> int:
+    """As many as keep the device busy, in memory that the history length and k cannot inflate."""
+    most = 4096 if scorer.group.device.type == "cpu" else 32768
+    return max(1, min(most, 32 * most // scorer.history, 256 * most // (k * scorer.group.size)))
+
+
+def most_popular(scorer: Scorer, k: int) -> Best:
+    """The answer for a history with no known click. Rows are sorted by popularity; the score is -log(rank)."""
+    rows = torch.arange(min(k, scorer.items), dtype=torch.int32)[None]
+    return Best(0 - (rows + 1).log(), rows)
+
+
+@dataclass(frozen=True)
+class NeuralScorer:
+    encoder: Encoder
+    table: Table
+    items: int
+
+    @property
+    def group(self) -> Group:
+        return self.table.group
+
+    @property
+    def history(self) -> int:
+        return self.encoder.history
+
+    @torch.no_grad()
+    def top_k(self, histories: Histories, k: int) -> Best:
+        rows, windows = lay_out(histories)
+        route, windows = upload((self.table.route(rows), windows), self.group.device)
+        queries = self.encoder.eval()(self.table.lookup(route), windows)
+        return self.table.top_k(queries, min(k, self.items), self.encoder.outputs, self.items)

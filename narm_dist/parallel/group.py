@@ -1,0 +1,82 @@
+"""The workers of one run, and the collectives between them. A lone worker's collectives cost nothing."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Group:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    on_device: Any = None  # the process group for tensors on `device`
+    on_host: Any = None  # a gloo group, so that ids and counts travel without waiting for the device
+
+    @classmethod
+    def of_all_processes(cls, device: torch.device) -> "Group":
+        on_host = dist.group.WORLD if device.type == "cpu" else dist.new_group(backend="gloo")
+        return cls(device, dist.get_rank(), dist.get_world_size(), dist.group.WORLD, on_host)
+
+    def _carrier(self, tensor: Tensor) -> Any:
+        return self.on_host if tensor.is_cpu else self.on_device
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """In place."""
+        if self.size > 1:
+            dist.all_reduce(tensor, group=self._carrier(tensor))
+        return tensor
+
+    def exchange(self, tensor: Tensor, send: list[int], receive: list[int]) -> Tensor:
+        """Sends `send[w]` rows to worker w, and returns the `receive[w]` rows from each, joined."""
+        if self.size == 1:
+            return tensor
+        received = tensor.new_empty(sum(receive), *tensor.shape[1:])
+        dist.all_to_all_single(received, tensor.contiguous(), receive, send, group=self._carrier(tensor))
+        return received
+
+    def gather(self, tensor: Tensor, sizes: list[int] | None = None) -> Tensor:
+        """Every worker's rows, joined in rank order. Pass `sizes` unless all have as many as this one."""
+        if self.size == 1:
+            return tensor
+        same = [len(tensor)] * self.size
+        return self.exchange(torch.cat([tensor] * self.size), same, sizes or same)
+
+    def gather_counts(self, count: int) -> list[int]:
+        return self.gather(torch.tensor([count])).tolist()
+
+    def first_workers(self, value: Value) -> Value:
+        """The first worker's value, on every worker."""
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, 0, self.on_host, torch.device("cpu"))
+        return box[0]
+
+    def scatter_sum(self, tensor: Tensor) -> Tensor:
+        """The sum over workers of this worker's equal part of the rows: the transpose of `gather`."""
+        if self.size == 1:
+            return tensor
+        parts = [len(tensor) // self.size] * self.size
+        return self.exchange(tensor, parts, parts).unflatten(0, (self.size, -1)).sum(0)
+
+    def logsumexp(self, tensor: Tensor) -> Tensor:
+        """Elementwise, over workers."""
+        return tensor if self.size == 1 else self.gather(tensor[None]).logsumexp(0)
+
+
+class Exchange(torch.autograd.Function):
+    """`Group.exchange`, with gradients sent back the way the rows came."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, group: Group, send: list[int], receive: list[int]) -> Tensor:
+        ctx.group, ctx.reverse = group, (receive, send)
+        return group.exchange(tensor, send, receive)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        return ctx.group.exchange(gradients[0], *ctx.reverse), None, None, None

@@ -1,0 +1,65 @@
+"""The table's optimizer: Adagrad with one accumulator a row, touching only the rows that were read."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from narm_dist.kernels.rows import add_rows
+from narm_dist.parallel.table import Table
+
+EPSILON = 1e-12
+
+
+class RowGradient(NamedTuple):
+    places: (
+        Tensor | None
+    )  # in the shard; None for all of it. Where one recurs, only one of its rows is not zero.
+    values: Tensor
+    squares: Tensor  # each row's squared norm
+
+
+class RowAdagrad:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.accumulators = table.shard.new_zeros(len(table.shard))
+        self._claims = table.shard.new_empty(len(table.shard), dtype=torch.int32)
+
+    def collect(self) -> RowGradient:
+        """Sums the gradients of everything read from the table since the last call."""
+        table = self.table
+        places = _join([places for places, _ in table.read_rows])
+        values = _join([_gradient(vectors) for _, vectors in table.read_rows])
+        whole, table.read_rows, table.read_shard = table.read_shard, [], None
+        if whole is not None:
+            summed = add_rows(_gradient(whole), places, values)
+        else:
+            # Each mention of a row claims it, and one wins. Unlike `unique`, this keeps shapes fixed,
+            # so the host never waits for the device.
+            self._claims[places] = torch.arange(len(places), dtype=torch.int32, device=places.device)
+            summed = add_rows(torch.zeros_like(values), self._claims.index_select(0, places), values)
+        squares = torch.linalg.vector_norm(summed, dim=1).square_()
+        return RowGradient(places if whole is None else None, summed, squares)
+
+    def update(self, gradient: RowGradient, scale: Tensor, rate: Tensor) -> None:
+        """Takes one step with the gradient times `scale`."""
+        places, values, squares = gradient
+        gains = squares * (scale.square() / self.table.width)
+        if places is None:
+            totals = self.accumulators.add_(gains)
+        else:
+            totals = self.accumulators.index_add_(0, places, gains).index_select(0, places)
+        factors = (totals + EPSILON).rsqrt_().mul_(-rate * scale)[:, None]
+        if places is None:
+            self.table.shard.addcmul_(values, factors)
+        else:
+            add_rows(self.table.shard, places, values.mul_(factors))
+
+
+def _gradient(leaf: Tensor) -> Tensor:
+    assert leaf.grad is not None
+    return leaf.grad
+
+
+def _join(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tensors)

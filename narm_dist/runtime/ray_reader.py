@@ -1,0 +1,73 @@
+"""Streams a worker's pieces through Ray Data, whose tasks read, shuffle and cut them off the training process.
+
+Each worker runs a pipeline of its own, in the epoch plan's order. Ray Train's split would drop rows, and
+would order them by worker count.
+"""
+
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+from ray.data import Datasource, ReadTask, TaskPoolStrategy
+from ray.data.block import BlockMetadata
+
+from narm_dist.data.plan import Piece, load_piece
+from narm_dist.errors import NarmError
+from narm_dist.records import Histories
+
+TASK_TARGETS = 2_000_000
+BUFFER_BYTES = 512 << 20
+
+
+def read_with_ray(pieces: Iterator[Piece], history: int, *, tasks: int) -> Generator[Histories, None, None]:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.execution_options.preserve_order = True
+    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+        object_store_memory=BUFFER_BYTES
+    )
+    source = PieceSource(pieces, history)
+    # No CPU is reserved: the workers may hold every one, and reading would then never start.
+    stream = ray.data.read_datasource(
+        source, num_cpus=0, compute=TaskPoolStrategy(size=tasks), override_num_blocks=len(source.groups)
+    )
+    try:
+        for table in stream.iter_batches(batch_size=None, batch_format="pyarrow"):
+            for row in range(table.num_rows):
+                yield Histories(*(table[field][row].values.to_numpy() for field in Histories._fields))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause if isinstance(error.cause, NarmError) else error from None
+
+
+class PieceSource(Datasource):
+    def __init__(self, pieces: Iterator[Piece], history: int) -> None:
+        super().__init__()
+        self.history, self.groups, targets = history, list[list[Piece]](), TASK_TARGETS
+        for piece in pieces:
+            if targets >= TASK_TARGETS:
+                self.groups.append([])
+                targets = 0
+            self.groups[-1].append(piece)
+            targets += piece.stop - piece.start
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ReadTask]:
+        return [
+            ReadTask(partial(_load, group, self.history), BlockMetadata(len(group), None, None, None))
+            for group in self.groups
+        ]
+
+
+def _load(pieces: list[Piece], history: int) -> Iterator[pa.Table]:
+    """A row for each piece."""
+    columns = zip(*(load_piece(piece, history) for piece in pieces), strict=True)
+    lists = [
+        pa.ListArray.from_arrays(np.cumsum([0, *map(len, arrays)]), np.concatenate(arrays))
+        for arrays in columns
+    ]
+    yield pa.table(lists, names=list(Histories._fields))

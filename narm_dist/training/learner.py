@@ -1,0 +1,82 @@
+"""The model under training, and one step of learning."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import nn
+from torch.optim import Adam, Optimizer
+
+from narm_dist.config import Config
+from narm_dist.data.popularity import Popularity
+from narm_dist.encoders import build_encoder
+from narm_dist.objectives.objective import Objective
+from narm_dist.objectives.softmax import FullSoftmax, SampledSoftmax
+from narm_dist.parallel.group import Group
+from narm_dist.parallel.row_adagrad import RowAdagrad
+from narm_dist.parallel.table import Table
+from narm_dist.records import Batch
+from narm_dist.training.engine import Engine, TorchEngine
+
+MakeEngine = Callable[[nn.Module, Optimizer], Engine]
+
+
+class Learner:
+    def __init__(
+        self, config: Config, popularity: Popularity, group: Group, make_engine: MakeEngine = TorchEngine
+    ) -> None:
+        """`config` has no `auto` left in it."""
+        self.config, self.group, device = config.train, group, group.device
+        dtype = torch.bfloat16 if config.train.precision == "bf16" else torch.float32
+
+        torch.manual_seed(config.seed)
+        self.encoder = build_encoder(config.model).to(device)
+        self.encoder.training_dtype = dtype
+        self.table = Table(int(popularity.edges[-1]), self.encoder.width, group)
+        self.table.initialise(config.seed, config.model.initial_scale)
+        torch.manual_seed(config.seed + (group.rank + 1 << 32))  # each worker draws its own dropout
+
+        self.objective: Objective = (
+            FullSoftmax(self.table, self.encoder.outputs, dtype)
+            if config.loss.kind == "full"
+            else SampledSoftmax(popularity, config.loss.negatives, device, dtype)
+        )
+        # Tensors, so that a CUDA graph can change and read them.
+        self.pace, self.rate, self.loss, self.summed_loss = (torch.zeros((), device=device) for _ in range(4))
+        self.row_optimizer = RowAdagrad(self.table)
+        self.optimizer = Adam(
+            self.encoder.parameters(), lr=self.rate, fused=True, capturable=device.type == "cuda"
+        )
+        self.optimizer.register_step_pre_hook(lambda *_: self._clip_and_update_table())
+        self.engine = make_engine(self.encoder, self.optimizer)
+
+    def step(self, batches: Sequence[Batch]) -> None:
+        """Learns from this worker's share of one global batch. The host never waits for the device."""
+        if not self.encoder.training:
+            self.encoder.train()
+        self.loss.zero_()
+        for batch in batches:
+            vectors = self.table.lookup(batch.route)
+            clicks, candidates = vectors.split([len(batch.windows.span), len(batch.candidates)])
+            queries = self.engine.forward(clicks, batch.windows)
+            loss = self.objective(queries, self.encoder.outputs(candidates), batch)
+            self.engine.backward(loss)
+            self.loss += loss.detach()
+        self.pace = batches[0].pace[0]
+        torch.mul(self.pace, self.config.learning_rate, out=self.rate)
+        self.engine.step()
+
+    def _clip_and_update_table(self) -> None:
+        """Runs just before the encoder's update: the one moment at which every engine shows its gradients.
+
+        The loss is already divided by the global target count, so the true gradient is the sum over workers.
+        The table's is that sum; the encoder's is the engine's average, and may be partitioned.
+        """
+        engine, clip = self.engine, self.config.clip
+        dense = [weights.grad for group in self.optimizer.param_groups for weights in group["params"]]
+        rows = self.row_optimizer.collect()
+        squares = nn.utils.get_total_norm(dense).square() * (engine.averages_over**2 / engine.copies)
+        squares, loss = self.group.sum(torch.stack([squares + rows.squares.sum(), self.loss]))
+        self.summed_loss += loss + 0 * squares  # a gradient that is not finite shows in the loss at once
+        scale = (clip * squares.rsqrt()).clamp_(max=1) if clip else torch.ones_like(squares)
+        torch._foreach_mul_(dense, scale * engine.averages_over)
+        self.row_optimizer.update(rows, scale, self.pace * self.config.table_learning_rate)

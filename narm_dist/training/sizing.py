@@ -1,0 +1,98 @@
+"""Estimates of what a run needs in memory and time, from counts of bytes and operations."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from narm_dist.config import Config
+from narm_dist.encoders import build_encoder
+from narm_dist.errors import NarmError
+
+
+class Hardware(NamedTuple):
+    """Rates are nominal rather than timed, so that the same command always makes the same choices."""
+
+    kind: str
+    name: str
+    memory: int
+    rates: dict[str, float]  # operations a second that our matrix products reach, by precision
+    step_seconds: float  # the fixed cost of a step
+    has_bf16: bool
+
+    @classmethod
+    def of(cls, device: torch.device) -> "Hardware":
+        if device.type == "cpu":
+            has_bf16 = torch.cpu._is_avx512_bf16_supported()
+            rates = {"fp32": 1e11, "bf16": 3e11 if has_bf16 else 1e10}
+            return cls("cpu", "the CPU", psutil.virtual_memory().total, rates, 2e-3, has_bf16)
+        card = torch.cuda.get_device_properties(device)
+        rate = card.multi_processor_count * (2e12 if card.major >= 9 else 1e12)
+        return cls(
+            "cuda", card.name, card.total_memory, {"fp32": rate / 10, "bf16": rate}, 4e-4, card.major >= 8
+        )
+
+
+def pick_device(wanted: str) -> torch.device:
+    if wanted not in ("auto", "cpu", "cuda"):
+        raise NarmError(f"The device must be auto, cpu or cuda, not {wanted!r}.")
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise NarmError("The device is set to cuda, but torch finds no CUDA device. Use auto or cpu.")
+    if wanted == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of a run whose config has no `auto` left in it."""
+
+    config: Config
+    items: int
+    hardware: Hardware
+    workers: int = 1
+
+    def widths(self) -> tuple[int, int, int]:
+        """Of a table row, of a query, and the number of weights in the encoder."""
+        with torch.device("meta"):
+            encoder = build_encoder(self.config.model)
+        query = encoder.width - (
+            0 if self.config.model.decoder == "bilinear" else self.config.model.embedding
+        )
+        return encoder.width, query, sum(weights.numel() for weights in encoder.parameters())
+
+    def memory(self) -> dict[str, int]:
+        """Peak bytes on one worker's device, by purpose."""
+        (width, query, weights), model, train = self.widths(), self.config.model, self.config.train
+        rows, on_cpu = -(-self.items // self.workers), self.hardware.kind == "cpu"
+        targets = int(train.batch_size) / self.workers
+        activations = (2 if train.precision == "bf16" and not on_cpu else 4) * 20 * model.hidden
+        per_target = (activations + 20 * model.history + 32 * width) / train.accumulation + 32 * width
+        if self.config.loss.kind == "full":  # the dense gradient, and a chunk of scores or the items' tiles
+            loss = rows * 4 * (width + 64 + query * (4 if model.cosine_scale else 1))
+        else:
+            loss = self.config.loss.negatives * 4 * (64 + 8 * width) * train.accumulation
+        return {
+            "item table": rows * (4 * width + 8),
+            "encoder and batch": int(16 * weights + targets * per_target),
+            "loss": loss,
+            "libraries and evaluation": (
+                600 << 20 if on_cpu else (1 << 30) + 4 * min(rows * query * 4, 2 << 30)
+            ),
+        }
+
+    @property
+    def fits(self) -> bool:
+        """CPU workers are taken to share this machine's memory; GPU workers have a card each."""
+        sharers = self.workers if self.hardware.kind == "cpu" else 1
+        return sharers * sum(self.memory().values()) <= self.hardware.memory
+
+    def epoch_seconds(self, targets: int) -> float:
+        """Leaves out the exchange between workers."""
+        (_, query, weights), loss, train = self.widths(), self.config.loss, self.config.train
+        products = 3 if self.hardware.kind == "cpu" else 4  # a GPU computes the scores twice
+        scored = self.items if loss.kind == "full" else loss.negatives
+        operations = targets * (2 * products * query * scored + 12 * weights)
+        fixed = targets / int(train.batch_size) * self.hardware.step_seconds
+        return operations / self.hardware.rates[train.precision] / self.workers + fixed

@@ -1,0 +1,25 @@
+"""Runs a function in several real processes joined by gloo."""
+
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from narm_dist.parallel.group import Group
+
+
+def run_ranks(function, size, *arguments, device="cpu"):
+    """Returns each rank's `function(group, *arguments)`."""
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(_rank, (size, Path(folder), device, function, arguments), size)
+        return [torch.load(Path(folder, str(rank)), "cpu", weights_only=False) for rank in range(size)]
+
+
+def _rank(rank, size, folder, device, function, arguments):
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/group", timedelta(seconds=200), size, rank)
+    torch.save(function(Group.of_all_processes(torch.device(device)), *arguments), folder / str(rank))
+    dist.destroy_process_group()
