@@ -15,20 +15,13 @@ from narm_dist.data.logs.table import Column, Table
 from narm_dist.data.options import PrepareOptions
 from narm_dist.errors import NarmError
 
-HARMLESS = ("blank_row", "repeated_header", "other_event_type", "empty_session")
-UNREADABLE = (
-    "malformed_row",
-    "no_session_id",
-    "no_user_id",
-    "no_item_id",
-    "unreadable_time",
-    "unreadable_order",
-)
-_REASONS = ("kept", *HARMLESS, *UNREADABLE)
-_PLACEHOLDERS = (
-    r"'NA', 'N/A', 'n/a', '#N/A', 'NULL', 'null', 'None', 'NaN', 'nan', '\N', 'undefined', '(not set)'"
-)
-_BATCH = 1 << 19
+_NOT_A_RECORD = ("blank_row", "repeated_header", "malformed_row")
+_INCOMPLETE = ("no_session_id", "no_user_id", "no_item_id", "unreadable_time", "unreadable_order")
+_REASONS = ("kept", *_NOT_A_RECORD, "other_event_type", "empty_session", *_INCOMPLETE)
+UNREADABLE = ("malformed_row", *_INCOMPLETE)
+_PLACEHOLDERS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "\\N", "undefined")
+_ROUNDED = r"\d([.,]\d+)?[Ee]\+(1[1-9]|[23]\d)"  # what a spreadsheet makes of a long number
+_BATCH = 1 << 18
 
 
 def id_sql(table: Table, column: Column, role: str, value: str) -> str:
@@ -42,18 +35,15 @@ def id_sql(table: Table, column: Column, role: str, value: str) -> str:
             ELSE {refusal} END"""
     if not pa.types.is_string(column.type):
         return f"{value}::VARCHAR"
+    ids = [text for text in table.sample(column) if text not in _PLACEHOLDERS]
     # Among numbers NA is a missing value, but among words it may be an item.
-    ids = (
-        [text for text in table.sample(column) if literal(text) not in _PLACEHOLDERS]
-        if role == "item"
-        else []
-    )
-    missing = f"'', ' ', {_PLACEHOLDERS}" if all(text.isdigit() for text in ids) else "'', ' '"
-    json_floats = column.declared is not None and pa.types.is_floating(column.declared)
-    text = rf"regexp_replace({value}, '\.0$', '')" if json_floats else value
-    return rf"""CASE WHEN {value} IN ({missing}) THEN NULL
-        WHEN contains({value}, '+') AND regexp_full_match({value}, '\d([.,]\d+)?[Ee]\+(1[1-9]|[23]\d)')
-        THEN {refusal} ELSE {text} END"""
+    wordy = role == "item" and not all(re.fullmatch(r"\d+(\.0)?", text) for text in ids)
+    missing = ", ".join(map(literal, ("", " ") if wordy else ("", " ", *_PLACEHOLDERS)))
+    # One missing id makes pandas write a whole column of integers as 12.0.
+    floats = bool(ids) and all(re.fullmatch(r"\d+\.0", text) for text in ids)
+    text = rf"regexp_replace({value}, '^(\d+)\.0$', '\1')" if floats else value
+    return rf"""CASE WHEN contains({value}, '+') AND regexp_full_match({value}, '{_ROUNDED}') THEN {refusal}
+        WHEN ascii({value}) BETWEEN 48 AND 57 OR {value} NOT IN ({missing}) THEN {text} END"""
 
 
 def has_integer_ids(column: Column) -> bool:
@@ -62,10 +52,9 @@ def has_integer_ids(column: Column) -> bool:
 
 
 class ClickReader:
-    """Yields `item`, `row`, `key_hash`, `in_session`, and whichever of session, user, time and order exist.
+    """Reads `item`, `row`, `key_hash` and `keep`, and whichever of session, user, time and order exist.
 
     `key_hash` is the same for all clicks that may share a session. `row` counts rows from `first_row`.
-    A dropped row has a null item; `in_session` says whether it still shows that its session exists.
     """
 
     def __init__(self, table: Table, layout: Layout, options: PrepareOptions, first_row: int) -> None:
@@ -73,23 +62,23 @@ class ClickReader:
         self.first_row = self.rows = first_row
         self.counts: Counter[str] = Counter()
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, keep_empty: bool) -> Iterator[pa.RecordBatch]:
+        """`keep_empty` also keeps, with a null item, the rows that show a session but no usable click."""
         self._check_last_time()
         roles = [role for role in self.layout.columns if role not in ("item", "event")]
         key = "session" if "session" in roles else '"user"' if self._key() else "NULL"
         selected = [f'"{role}"' for role in roles] + ["row"] * self.layout.listed
-        junk = ", ".join(
-            str(_REASONS.index(name)) for name in ("blank_row", "repeated_header", "malformed_row")
-        )
-        in_session = f"reason NOT IN ({junk})" + (f" AND {key} IS NOT NULL" if self._key() else "")
-        query = f"""SELECT CASE WHEN reason = 0 THEN item END AS item, hash({key}) AS key_hash, reason,
-            {in_session} AS in_session, {", ".join(selected)}
-            FROM ({self._query(self.table.counting_source or self.table.source)})"""
+        if keep_empty and not self.layout.gap_minutes:
+            has_key = f"{key} IS NOT NULL" if self._key() else "true"
+            selected += ["CASE WHEN reason = 0 THEN item END AS item"]
+            selected += [f"{has_key} AND (reason = 0 OR reason > {len(_NOT_A_RECORD)}) AS keep"]
+        else:
+            selected += ["item", "reason = 0 AS keep"]
+        rows = self._query(self.table.counting_source or self.table.source)
+        query = f"SELECT {', '.join(selected)}, hash({key}) AS key_hash, reason FROM ({rows})"
         for batch in self.table.db.sql(query).to_arrow_reader(_BATCH):
-            reasons = batch["reason"].to_numpy()
-            self.counts.update(
-                {_REASONS[n]: int(count) for n, count in enumerate(np.bincount(reasons)) if count}
-            )
+            counts = np.bincount(batch["reason"].to_numpy()).tolist()
+            self.counts.update(dict(zip(_REASONS, counts, strict=False)))
             if not self.layout.listed:
                 batch = batch.append_column("row", pa.array(np.arange(self.rows, self.rows + len(batch))))
             self.rows = batch["row"][-1].as_py() + 1
@@ -109,10 +98,10 @@ class ClickReader:
             )
             numbered = f"SELECT *, row_number() OVER () - 1 + {self.first_row} AS row FROM ({rows})"
             rows = f"SELECT {flat}, row, len(item) AS length FROM ({numbered})"
-        typed = ", ".join(f'{self._typed(role)} AS "{role}", "{role}" AS raw_{role}' for role in columns)
+        typed = [f'{self._typed(role)} AS "{role}", "{role}" AS raw_{role}' for role in columns]
+        rows = f"SELECT {', '.join(typed + ['row, length'] * self.layout.listed)} FROM ({rows})"
         cases = " ".join(f"WHEN {test} THEN {_REASONS.index(reason)}" for reason, test in self._tests())
-        extra = ", row, length" if self.layout.listed else ""
-        return f"SELECT *, CASE {cases} ELSE 0 END::UTINYINT AS reason FROM (SELECT {typed}{extra} FROM ({rows}))"
+        return f"SELECT *, CASE {cases} ELSE 0 END::UTINYINT AS reason FROM ({rows})"
 
     def _typed(self, role: str) -> str:
         if role == "time" and self.layout.times:
@@ -169,14 +158,16 @@ class ClickReader:
             return
         reason = max(UNREADABLE, key=lambda reason: self.counts[reason])
         example = rejects.example if reason == "malformed_row" else ""
-        if not example:
-            cells = ", ".join(f"raw_{role}::VARCHAR" for role in self.layout.columns)
-            query = f"SELECT {cells} FROM ({self._query(self.table.source)}) WHERE reason = {_REASONS.index(reason)}"
-            [values] = self.table.db.execute(f"{query} LIMIT 1").fetchall()
-            pairs = zip(self.layout.columns.values(), values, strict=True)
-            example = ", ".join(f"{column.name}={(value or '')[:60]!r}" for column, value in pairs)
         raise NarmError(
             f"{self.table.path}: {unreadable:,} of {total:,} rows are unreadable, and the limit is "
-            f"{100 * self.options.max_unreadable:g}%. The main cause: {reason.replace('_', ' ')}, as in {example}. "
-            f"Correct the file or the flags, or raise --max-unreadable to drop such rows."
+            f"{100 * self.options.max_unreadable:g}%. The main cause is {reason.replace('_', ' ')}, as in "
+            f"{example or self._example(reason)}. Correct the file or the flags, or raise --max-unreadable "
+            "to drop such rows."
         )
+
+    def _example(self, reason: str) -> str:
+        cells = ", ".join(f"coalesce(raw_{role}::VARCHAR, '')[:60]" for role in self.layout.columns)
+        rows = f"FROM ({self._query(self.table.source)}) WHERE reason = {_REASONS.index(reason)} LIMIT 1"
+        [values] = self.table.db.execute(f"SELECT {cells} {rows}").fetchall()
+        pairs = zip(self.layout.columns.values(), values, strict=True)
+        return ", ".join(f"{column.name}={value!r}" for column, value in pairs)

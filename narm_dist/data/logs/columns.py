@@ -167,7 +167,7 @@ def _time(
         return None, None
     time = as_list(table, time)
     times = time_reader(table, time, options.time_format)
-    if times.counter and not options.time and (date := _date(table, rest)):
+    if times.counter and not options.time and (date := _date(table, rest)) and date != time:
         raise NarmError(
             f"{table.path}: {time.name!r} holds small numbers and {date.name!r} dates. Choose one with --time, "
             "and name a column that orders clicks within a date with --order."

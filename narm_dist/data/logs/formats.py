@@ -22,6 +22,10 @@ from narm_dist.data.logs.sql import Database, file_literal, first_line, identifi
 from narm_dist.data.logs.table import Column, Table, flatten, is_list
 from narm_dist.errors import NarmError
 
+_JSON = re.compile(
+    rb'\s*((//|#|```).*\s*)?(\[\s*)?\{\s*["}]'
+)  # a comment above it will count as a malformed row
+
 
 @contextmanager
 def open_table(db: Database, path: UPath, scratch: Path, named: Collection[str]) -> Iterator[Table]:
@@ -33,7 +37,7 @@ def open_table(db: Database, path: UPath, scratch: Path, named: Collection[str])
         try:
             if start.startswith(b"PAR1"):
                 table = _open_parquet(db, path, local)
-            elif re.match(rb'\s*(\[\s*)?\{\s*["}]', start.removeprefix(codecs.BOM_UTF8)):
+            elif _JSON.match(start.removeprefix(codecs.BOM_UTF8)):
                 table = _open_json(db, path, local, Path(folder), start)
             else:
                 table = open_delimited(db, path, local, Path(folder), named)
@@ -66,14 +70,19 @@ def _open_json(db: Database, path: UPath, local: Path, scratch: Path, start: byt
             shutil.copyfileobj(marked, copy)
         local = scratch / "unmarked"
     layout = "format = 'array'"
-    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+    if not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
         layout = "format = 'newline_delimited', ignore_errors = true"  # a bad line comes as a row of nulls
         _check_last_record(path, last_unfinished_line(local).strip())
     reader = (
         f"read_json({file_literal(local)}, {layout}, records = true, compression = 'uncompressed', "
         "hive_partitioning = false, case_insensitive_keys = true, maximum_object_size = 67108864"
     )
-    schema = _schema(db, f"{reader}, map_inference_threshold = -1, field_appearance_threshold = 0)")
+    try:
+        schema = _schema(db, f"{reader}, map_inference_threshold = -1, field_appearance_threshold = 0)")
+    except duckdb.BinderException:
+        raise NarmError(
+            f"{path} is not JSON Lines. Write each record on one line, ended by LF or CRLF."
+        ) from None
     # Every value is read as text: a type guessed from the first records would round or lose later ids.
     types = ", ".join(f"{literal(column.name)}: {literal(_as_text(column.type))}" for column in schema)
     columns = [replace(column, type=pa.string(), declared=column.type) for column in flatten(schema)]

@@ -27,6 +27,7 @@ def connect(
         config: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            "disabled_optimizers": "in_clause",  # it turns IN into a join, which need not keep the rows' order
             "enable_external_file_cache": False,
             "temp_directory": f"{folder}/spill",
             # The limit covers DuckDB's buffers alone. Arrow and Python need the rest.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from narm_dist.data.logs import names
 from narm_dist.data.logs.sql import literal
 from narm_dist.data.logs.table import Column, Table
 from narm_dist.errors import NarmError
@@ -117,7 +118,8 @@ def _numeric(table: Table, column: Column, numbers: list[str]) -> tuple[str, str
             table, column, f"has times rounded to a few digits, like {numbers[0]!r}. Export them in full"
         )
     values = [float(text.replace(",", ".")) for text in numbers]
-    if min(values) > 36_526 and max(values) < 51_136 and any(value % 1 for value in values):  # 2000 to 2040
+    daylike = any(value % 1 for value in values) or names.likelihood("date", column.name)
+    if daylike and min(values) > 36_526 and max(values) < 51_136:  # the years 2000 to 2040
         raise _refusal(
             table,
             column,

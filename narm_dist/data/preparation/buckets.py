@@ -7,6 +7,7 @@ alone, so neither the format nor the executor has a say in what ends up where.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from narm_dist.errors import NarmError
 PARTITIONS = 256
 BUCKET_CLICKS = 3_000_000
 TASK_BYTES = 1 << 28
-_CHUNK_CLICKS = 1 << 20
+_CHUNK_CLICKS = 1 << 18
 
 
 class Shape(NamedTuple):
@@ -114,7 +115,6 @@ def scan_logs(
     map_buckets: MapBuckets,
     keep_empty: bool = False,
 ) -> list[Log]:
-    """`keep_empty` also keeps, with a null item, the rows that show a session but no usable click."""
     tasks: list[tuple[int, list[UPath]]] = []
     for number, files in reversed(list(enumerate(logs))):  # test files first: small, so they fail early
         room = 0
@@ -169,34 +169,28 @@ def _scan(
             with open_table(db, path, scratch, named_columns(options)) as table:
                 reader = ClickReader(table, choose_layout(table, options), options, spill.rows)
                 file = _summary(path, reader.layout, reader.counts)
-                for batch in reader:
+                for batch in reader.batches(keep_empty):
                     _check_alike([*[other for other in spill.files if other.counts.total()][:1], file])
                     waiting.append(batch)
                     if sum(map(len, waiting)) >= _CHUNK_CLICKS:
-                        _deal(waiting, file.shape, keep_empty, spill, sink)
+                        _deal(waiting, file.shape, spill, sink)
             spill.files.append(file)
             spill.rows = reader.rows
         if waiting:
-            _deal(waiting, Log([spill]).shape, keep_empty, spill, sink)
+            _deal(waiting, Log([spill]).shape, spill, sink)
     return spill
 
 
-def _deal(
-    waiting: list[pa.RecordBatch], shape: Shape, keep_empty: bool, spill: Spill, sink: pa.NativeFile
-) -> None:
-    chunk = pa.concat_batches(waiting)
+def _deal(waiting: list[pa.RecordBatch], shape: Shape, spill: Spill, sink: pa.NativeFile) -> None:
+    chunk = pa.concat_batches(waiting) if len(waiting) > 1 else waiting[0]
     waiting.clear()
-    keep = chunk["in_session"] if keep_empty and not shape.gap_minutes else chunk["item"].is_valid()
-    partition = (chunk["row" if _dealt_by_row(shape) else "key_hash"].to_numpy() % PARTITIONS).astype(
-        np.uint16
-    )
-    partition[~keep.to_numpy(zero_copy_only=False)] = PARTITIONS
-    bounds = np.concatenate([[0], np.bincount(partition, minlength=PARTITIONS)[:PARTITIONS].cumsum()])
-    chunk = chunk.drop_columns(["key_hash", "in_session"]).take(
-        partition.argsort(kind="stable")[: bounds[-1]]
-    )
+    keys = chunk["row" if _dealt_by_row(shape) else "key_hash"].to_numpy()
+    partition = keys.astype(np.uint16) % PARTITIONS
+    partition[~chunk["keep"].to_numpy(zero_copy_only=False)] = PARTITIONS
+    bounds = [0, *np.bincount(partition, minlength=PARTITIONS)[:PARTITIONS].cumsum()]
+    chunk = chunk.drop_columns(["key_hash", "keep"]).take(partition.argsort(kind="stable")[: bounds[-1]])
     offsets = [sink.tell()]
-    for start, stop in zip(bounds[:-1], bounds[1:], strict=True):
+    for start, stop in pairwise(bounds):
         offsets.append(offsets[-1] + (sink.write(chunk[start:stop].serialize()) if stop > start else 0))
     spill.offsets.append(np.array(offsets))
     spill.schema = chunk.schema
@@ -218,6 +212,6 @@ def load_bucket(pieces: list[Piece]) -> pa.Table:
                 )
                 batches += [pa.ipc.read_record_batch(message, piece.schema) for message in messages]
         table = pa.Table.from_batches(batches, piece.schema)
-        rows = pc.add(table["row"], piece.first_row)
-        tables.append(table.drop_columns("row").append_column("row", rows))
+        rows = table["row"].to_numpy() + piece.first_row
+        tables.append(table.drop_columns("row").append_column("row", [rows]))
     return pa.concat_tables(tables)

@@ -76,25 +76,32 @@ class Features:
 
     def store(self, db: Database, folder: UPath) -> dict[str, Any]:
         """Needs the view `vocabulary`. Items that were never clicked follow its rows, so models can add them."""
-        joined = f"vocabulary v FULL JOIN read_parquet({file_literal(self.copy)}, hive_partitioning = false) f ON v.item = f.item_id"
-        [(matched, unclicked)] = db.execute(f"""SELECT count(*) FILTER (v.item = f.item_id),
-            count(*) FILTER (v.item IS NULL) FROM {joined}""").fetchall()
+        db.execute(f"""
+            CREATE VIEW given AS FROM read_parquet({file_literal(self.copy)}, hive_partitioning = false);
+            CREATE TABLE places AS SELECT coalesce(item, item_id) AS id, row, item_id IS NOT NULL AS described
+                FROM vocabulary FULL JOIN (SELECT item_id FROM given) ON item = item_id""")
+        counts = "count(*) FILTER (described AND row IS NOT NULL), count(*) FILTER (row IS NULL)"
+        [(matched, unclicked)] = db.execute(f"SELECT {counts} FROM places").fetchall()
         if not matched:
             raise NarmError(
                 f"{self.path} describes none of the clicked items. Write its ids as the log does."
             )
-        rows = db.sql(f"""SELECT coalesce(v.item, f.item_id) AS item_id, f.* EXCLUDE (item_id)
-            FROM {joined} ORDER BY v.value NULLS LAST, f.item_id""").to_arrow_reader(_BATCH)
+        # Two statements, since a join and a sort that both spill need twice the memory.
+        db.execute("""CREATE TABLE joined AS SELECT p.id AS item_id, p.row AS " row", given.* EXCLUDE (item_id)
+            FROM places p LEFT JOIN given ON p.id = given.item_id""")
+        rows = db.sql(
+            'SELECT * EXCLUDE (" row") FROM joined ORDER BY " row" NULLS LAST, item_id'
+        ).to_arrow_reader(_BATCH)
         content = Fingerprint()
         with open_file(folder / FEATURES, "wb") as file, pq.ParquetWriter(file, rows.schema) as writer:
             for batch in rows:
                 writer.write_batch(batch)
                 content.add(batch.columns)
-        counts = {"described_items": matched, "unclicked_items": unclicked}
         return {
             "path": FEATURES,
             "columns": self.kinds,
-            **counts,
+            "described_items": matched,
+            "unclicked_items": unclicked,
             "fingerprint": f"{list(self.kinds.values())} {content}",
         }
 

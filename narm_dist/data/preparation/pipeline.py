@@ -14,11 +14,12 @@ from narm_dist.data.logs.times import DAY
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation import report, stages
 from narm_dist.data.preparation.buckets import Log, scan_logs
+from narm_dist.data.preparation.catalogue import Catalogue
 from narm_dist.data.preparation.cuts import ALWAYS, NEVER, Timeline
 from narm_dist.data.preparation.features import Features
 from narm_dist.data.preparation.stages import SPLITS, Bucket, Sessionised
 from narm_dist.data.preparation.store import plan_files, store
-from narm_dist.data.preparation.vocabulary import mark_frequent_items, number_items
+from narm_dist.data.preparation.vocabulary import number_items, write_vocabulary
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, run
 from narm_dist.errors import NarmError
 
@@ -52,14 +53,16 @@ def build(
         space.discard("spill", sum(len(log.spills) for log in logs))
         lengths = sum((bucket.lengths for bucket in grouped), Counter[int]())
         _check_sessions(logs[0], grouped[:own])
-        division = _divide(space, logs[0], buckets, grouped[:own], options, map_buckets)
+        catalogue = Catalogue.sized(space, [bucket.items for bucket in grouped])
+        division = _divide(catalogue, logs[0], buckets, grouped[:own], options, map_buckets)
 
-        with space.database() as (db, _):
-            vocabulary = number_items(
-                db, space, len(buckets), folder / VOCABULARY, logs[0].has_integer("item")
-            )
+        shard_sizes = run(map_buckets, catalogue.merge, range(catalogue.shards))
+        with space.database() as (db, scratch):
+            number_items(db, scratch, catalogue, shard_sizes)
+            vocabulary = write_vocabulary(db, folder / VOCABULARY, logs[0].has_integer("item"))
             described = features.store(db, folder) if features else None
 
+    run(map_buckets, catalogue.collect, range(len(buckets)), "rows")
     plans = [plan for split in SPLITS for plan in plan_files(split, division.targets[split])]
     stored = list(zip(plans, run(map_buckets, store, plans, space, folder), strict=True))
     parts = [vocabulary.fingerprint, described.pop("fingerprint") if described else ""]
@@ -81,7 +84,7 @@ def build(
         "fingerprint": hashlib.sha256("\n".join(parts).encode()).hexdigest(),
         "clicks": clicks,
         "sessions": lengths.total(),
-        "items": vocabulary.items_read,
+        "items": sum(shard_sizes),
         "dropped": dict(counts + Counter(one_click_session=lengths[1]) + division.dropped),
         "report": {
             "rows": rows,
@@ -140,7 +143,7 @@ def _test_cut(log: Log, targets: Timeline, by_time: bool, options: PrepareOption
 
 
 def _divide(
-    space: Workspace,
+    catalogue: Catalogue,
     log: Log,
     buckets: list[Bucket],
     grouped: list[Sessionised],
@@ -148,11 +151,10 @@ def _divide(
     map_buckets: MapBuckets,
 ) -> Division:
     """`grouped` covers the log's own buckets. The rest are given test sessions, and are test whole."""
-    by_time = buckets[0].by_time
+    space, by_time = catalogue.space, buckets[0].by_time
     cut = _test_cut(log, Timeline.merge([bucket.targets for bucket in grouped]), by_time, options)
-    tasks = [(bucket, cut if bucket.number < len(grouped) else ALWAYS) for bucket in buckets]
-    training = run(map_buckets, stages.cut_off_test, tasks, space)
-    space.discard("sessions", len(buckets))
+    buckets = [b._replace(test_cut=cut if b.number < len(grouped) else ALWAYS) for b in buckets]
+    training = run(map_buckets, stages.cut_off_test, buckets, space)
 
     sessions = Timeline.merge([bucket.sessions for bucket in training])
     if not sessions.total:
@@ -165,10 +167,13 @@ def _divide(
 
     least_clicks = options.min_item_clicks or 1
     if least_clicks > 1:
-        run(map_buckets, stages.count_training_clicks, buckets, space)
-        mark_frequent_items(space, len(buckets), least_clicks)
-    divided = run(map_buckets, stages.divide, buckets, space, oldest, validation_cut, least_clicks > 1)
-    space.discard("training", len(buckets))
+        run(map_buckets, stages.count_training_clicks, buckets, space, catalogue)
+        run(map_buckets, stages.mark_frequent_items, range(catalogue.shards), catalogue, least_clicks)
+        run(map_buckets, catalogue.collect, range(len(buckets)), "frequent")
+    divided = run(
+        map_buckets, stages.divide, buckets, space, catalogue, oldest, validation_cut, least_clicks > 1
+    )
+    space.discard("sessions", len(buckets))
     by_split = {split: [bucket.targets[split] for bucket in divided] for split in SPLITS}
     if not sum(by_split["train"]):
         raise NarmError(

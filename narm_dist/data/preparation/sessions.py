@@ -27,26 +27,28 @@ def encode(ids: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     if not encoded.num_chunks:
         return np.empty(0, np.int32), pa.array([], ids.type)
     codes = pa.concat_arrays([chunk.indices for chunk in encoded.chunks])
-    return codes.fill_null(-1).to_numpy(), encoded.chunks[-1].dictionary
+    return _filled(codes, -1), encoded.chunks[-1].dictionary
+
+
+def _filled(values: pa.Array | pa.ChunkedArray, filler: int) -> np.ndarray:
+    return (values.fill_null(filler) if values.null_count else values).to_numpy()
 
 
 def group(clicks: pa.Table, shape: Shape) -> Grouped:
     """`position` is each session's first row."""
     key_role = "row" if shape.listed else "session" if "session" in shape.roles else "user"
     keys, key_ids = encode(clicks[key_role])
-    times = clicks["time"].fill_null(0).to_numpy() if "time" in shape.roles else None
-    order = _click_order(keys, times, clicks["order"] if "order" in shape.roles else None)
-    keys = keys[order]
-    times = None if times is None else times[order]
+    times = _filled(clicks["time"], 0) if "time" in shape.roles else None
+    order, keys, times = _sort_clicks(keys, times, clicks["order"] if "order" in shape.roles else None)
 
-    opens = np.diff(keys, prepend=-1) != 0
+    opens = np.append(True, keys[1:] != keys[:-1])[: len(keys)]
     if shape.gap_minutes and times is not None:
         # Unsigned, because the step between two stray times can exceed int64.
         opens[1:] |= np.diff(times.view(np.uint64)) > round(shape.gap_minutes * 60e9)
     starts = np.flatnonzero(opens)
     offsets = np.append(starts, len(order)).astype(np.int32)
     items, dictionary = encode(clicks["item"])
-    position = np.minimum.reduceat(clicks["row"].to_numpy()[order], starts)
+    position = clicks["row"].to_numpy()[np.minimum.reduceat(order, starts)]
 
     if shape.gap_minutes:
         visit = np.arange(len(starts)) - np.searchsorted(keys[starts], keys[starts]) + 1
@@ -71,21 +73,31 @@ def group(clicks: pa.Table, shape: Shape) -> Grouped:
     return Grouped(pa.table(columns), dictionary, shared)
 
 
-def _click_order(keys: np.ndarray, times: np.ndarray | None, order: pa.ChunkedArray | None) -> np.ndarray:
-    """By session, then time, then the order column, then the file's order."""
-    ranks = None if order is None else pc.rank(order, tiebreaker="dense").to_numpy()
-    if ranks is None:
-        grouped = _stable_order(keys)
-        if times is None or not np.any((np.diff(times[grouped]) < 0) & (np.diff(keys[grouped]) == 0)):
-            return grouped  # most logs are written as the clicks happen
-    by_time = np.lexsort([values for values in (ranks, times) if values is not None])
-    return by_time[_stable_order(keys[by_time])]
+def _sort_clicks(
+    keys: np.ndarray, times: np.ndarray | None, order: pa.ChunkedArray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """By session, time, the order column and the file's order. Gives the permutation, keys and times."""
+    rows = _stable_order(keys)
+    keys, times = keys[rows], None if times is None else times[rows]
+    # Most logs are written as the clicks happen, and need nothing more.
+    if order is None and (times is None or not np.any((times[1:] < times[:-1]) & (keys[1:] == keys[:-1]))):
+        return rows, keys, times
+    ranks = None if order is None else pc.rank(order, tiebreaker="dense").to_numpy()[rows]
+    again = np.arange(len(rows))
+    for values in (ranks, None if times is None else _ranks(times), keys):
+        if values is not None:
+            again = again[_stable_order(values[again])]
+    return rows[again], keys, None if times is None else times[again]
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _stable_order(codes: np.ndarray) -> np.ndarray:
-    """A stable argsort, several times faster: NumPy vectorises only the plain sort."""
-    packed = codes.astype(np.int64) << 32
-    packed |= np.arange(len(codes))
+    """A stable argsort of numbers below 2^31, several times faster: NumPy vectorises only the plain sort."""
+    packed = np.arange(len(codes), dtype="<i8")
+    packed.view("<i4")[1::2] = codes
     packed.sort()
     packed &= 0xFFFFFFFF
     return packed
@@ -115,6 +127,11 @@ def replace_column(sessions: pa.Table, column: str, values: pa.Array | np.ndarra
 
 def as_lists(values: pa.Array | np.ndarray, counts: np.ndarray) -> pa.ListArray:
     return pa.ListArray.from_arrays(np.concatenate([[0], counts.cumsum()]).astype(np.int32), values)
+
+
+def select(sessions: pa.Table, chosen: np.ndarray) -> pa.Table:
+    """Keeping every session is the usual case, and needs no copy."""
+    return sessions if chosen.all() else sessions.filter(chosen)
 
 
 def starts(sessions: pa.Table) -> np.ndarray:

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from narm_dist.data.preparation import sessions as tables
 from narm_dist.data.preparation.buckets import Piece, Shape, load_bucket
-from narm_dist.data.preparation.cuts import Timeline
+from narm_dist.data.preparation.catalogue import Catalogue
+from narm_dist.data.preparation.cuts import NEVER, Timeline
 from narm_dist.data.preparation.sessions import flat, lengths
 from narm_dist.data.preparation.workspace import Workspace
 
@@ -21,10 +22,12 @@ class Bucket(NamedTuple):
     pieces: list[Piece]
     shape: Shape
     by_time: bool  # else sessions are placed by the file's order
+    test_cut: int = NEVER
 
 
 class Sessionised(NamedTuple):
     lengths: Counter[int]
+    items: int
     shared_sessions: int
     targets: Timeline
 
@@ -49,73 +52,92 @@ def sessionise(space: Workspace, bucket: Bucket) -> Sessionised:
     if bucket.by_time:
         targets = Timeline.of(np.delete(flat(sessions, "times"), tables.starts(sessions)))
     else:
-        targets = _targets_by_session(sessions)
-    return Sessionised(Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True))), shared, targets)
+        targets = Timeline.of(np.repeat(sessions["position"].to_numpy(), lengths(sessions) - 1))
+    return Sessionised(
+        Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True))), len(dictionary), shared, targets
+    )
 
 
-def cut_off_test(space: Workspace, task: tuple[Bucket, int]) -> Training:
+def cut_off_test(space: Workspace, bucket: Bucket) -> Training:
     """Every target from the cut on is a test target, and every training click is earlier.
 
     A session that runs across the cut is cut in two. Its test half starts with the last click before the
     cut, so that no target is lost.
     """
-    bucket, cut = task
     sessions = space.read("sessions", bucket.number)
-    late = sessions["position"].to_numpy() >= cut
-    training, test = sessions.filter(~late), sessions.filter(late)
+    positions = sessions["position"].to_numpy()
+    late = positions >= bucket.test_cut
+    test = tables.select(sessions, late)
     heads = test[:0]
     if bucket.by_time:
-        early = flat(test, "times") < cut
+        early = flat(test, "times") < bucket.test_cut
         heads = _with_targets(tables.keep_clicks(test, early), bucket)
         # A test session's last click is never early, so no pair here spans two sessions.
         test = tables.keep_clicks(test, ~(early & np.roll(early, -1)))
-    training = pa.concat_tables([training, heads])
-    space.write("training", bucket.number, training)
+    space.write("heads", bucket.number, heads)
     space.write("test", bucket.number, test)
-    return Training(Timeline.of(training["position"].to_numpy()), _targets_by_session(training), len(heads))
+    positions = np.append(positions[~late], heads["position"].to_numpy())
+    sizes = np.append(lengths(sessions)[~late], lengths(heads))
+    return Training(Timeline.of(positions), Timeline.of(np.repeat(positions, sizes - 1)), len(heads))
 
 
-def count_training_clicks(space: Workspace, bucket: Bucket) -> None:
-    items = space.read("dictionary", bucket.number)
-    clicks = np.bincount(flat(space.read("training", bucket.number), "items"), minlength=len(items))
-    space.write("counts", bucket.number, items.append_column("clicks", [clicks]))
+def _sessions_and_heads(space: Workspace, bucket: Bucket) -> pa.Table:
+    """Those placed before the test cut are the training sessions."""
+    return pa.concat_tables([space.read(stage, bucket.number) for stage in ("sessions", "heads")])
 
 
-def divide(space: Workspace, oldest: int, validation_cut: int, filtered: bool, bucket: Bucket) -> Divided:
+def count_training_clicks(space: Workspace, catalogue: Catalogue, bucket: Bucket) -> None:
+    sessions = _sessions_and_heads(space, bucket)
+    training = tables.select(sessions, sessions["position"].to_numpy() < bucket.test_cut)
+    _submit_items(space, catalogue, bucket, {"train": training})
+
+
+def mark_frequent_items(catalogue: Catalogue, least_clicks: int, shard: int) -> None:
+    catalogue.merge(shard)
+    catalogue.answer(shard, catalogue.totals(shard)["clicks"].to_numpy() >= least_clicks)
+
+
+def divide(
+    space: Workspace, catalogue: Catalogue, oldest: int, validation_cut: int, filtered: bool, bucket: Bucket
+) -> Divided:
     """Filters the training sessions, sets the newest aside whole, and notes where each item is first seen."""
-    training = space.read("training", bucket.number)
-    dropped: Counter[str] = Counter()
-
-    def keep(remaining: pa.Table, reason: str) -> pa.Table:
-        dropped[reason] += int(lengths(training).sum() - lengths(remaining).sum())
-        return remaining
-
-    training = keep(training.filter(training["position"].to_numpy() >= oldest), "older_than_newest_share")
-    if filtered:
-        frequent = space.read("frequent", bucket.number)["value"].to_numpy()
-        training = keep(tables.keep_clicks(training, frequent[flat(training, "items")]), "rare_item")
-        training = keep(_with_targets(training, bucket), "one_click_session")
-    late = training["position"].to_numpy() >= validation_cut
-    splits = {"train": training.filter(~late), "validation": training.filter(late)}
-    for name, sessions in splits.items():
-        space.write(name, bucket.number, sessions)
+    sessions = _sessions_and_heads(space, bucket)
+    positions, sizes = sessions["position"].to_numpy(), lengths(sessions)
+    training = positions < bucket.test_cut
+    dropped = Counter(older_than_newest_share=int(sizes[training & (positions < oldest)].sum()))
+    training &= positions >= oldest
+    splits = {}
+    # Sides are chosen before filtering, since that is how the cut was found.
+    for name, side in (("train", positions < validation_cut), ("validation", positions >= validation_cut)):
+        part = tables.select(sessions, training & side)
+        if filtered:
+            frequent = space.read("frequent", bucket.number)["value"].to_numpy()[flat(part, "items")]
+            part = tables.keep_clicks(part, frequent)
+            dropped.update(
+                rare_item=int(np.sum(~frequent)), one_click_session=int(np.sum(lengths(part) == 1))
+            )
+            part = _with_targets(part, bucket)
+        space.write(name, bucket.number, part)
+        splits[name] = part
     splits["test"] = space.read("test", bucket.number)
-
-    items = space.read("dictionary", bucket.number)
-    first_split = np.full(len(items), UNUSED, np.int8)
-    for number in reversed(range(UNUSED)):
-        first_split[flat(splits[SPLITS[number]], "items")] = number
-    clicks = np.bincount(flat(splits["train"], "items"), minlength=len(items))
-    space.write(
-        "usage", bucket.number, items.append_column("split", [first_split]).append_column("clicks", [clicks])
-    )
+    _submit_items(space, catalogue, bucket, splits)
     return Divided({name: int(lengths(table).sum()) - len(table) for name, table in splits.items()}, dropped)
 
 
+def _submit_items(
+    space: Workspace, catalogue: Catalogue, bucket: Bucket, splits: dict[str, pa.Table]
+) -> None:
+    items = space.read("dictionary", bucket.number)
+    clicks = np.bincount(flat(splits["train"], "items"), minlength=len(items))
+    first_split = np.where(clicks > 0, 0, UNUSED).astype(np.int8)
+    for number, name in enumerate(SPLITS):
+        if number and name in splits:
+            np.minimum.at(first_split, flat(splits[name], "items"), np.int8(number))
+    catalogue.submit(
+        bucket.number, items.append_column("split", [first_split]).append_column("clicks", [clicks])
+    )
+
+
 def _with_targets(sessions: pa.Table, bucket: Bucket) -> pa.Table:
-    sessions = sessions.filter(lengths(sessions) > 1)
+    sessions = tables.select(sessions, lengths(sessions) > 1)
     return tables.placed_by_time(sessions) if bucket.by_time else sessions
-
-
-def _targets_by_session(sessions: pa.Table) -> Timeline:
-    return Timeline.of(np.repeat(sessions["position"].to_numpy(), lengths(sessions) - 1))

@@ -46,8 +46,8 @@ def plan_files(split: str, targets: Sequence[int]) -> list[FilePlan]:
 
 def store(space: Workspace, folder: UPath, plan: FilePlan) -> StoredFile:
     sessions = pa.concat_tables([_numbered(space, plan.split, bucket) for bucket in plan.buckets])
-    order = pc.sort_indices(sessions, [("position", "ascending"), ("session_id", "ascending")]).to_numpy()
-    sessions = sessions.take(order if plan.split == "test" else order[_shuffle(len(order))])
+    order = _time_order(sessions)
+    sessions = sessions.combine_chunks().take(order if plan.split == "test" else order[_shuffle(len(order))])
 
     reached = (lengths(sessions) - 1).cumsum()
     shares = np.linspace(0, reached[-1], max(1, round(reached[-1] / ROW_GROUP_TARGETS)) + 1)[1:]
@@ -83,6 +83,18 @@ def _numbered(space: Workspace, split: str, bucket: int) -> pa.Table:
     sessions = space.read(split, bucket)
     rows = space.read("rows", bucket)["value"].to_numpy()
     return replace_column(sessions, "items", as_lists(rows[flat(sessions, "items")], lengths(sessions)))
+
+
+def _time_order(sessions: pa.Table) -> np.ndarray:
+    """Ties go by id and not by row, so that shuffling a log's rows changes nothing."""
+    positions = sessions["position"].to_numpy()
+    order = np.argsort(positions)
+    same = np.diff(positions[order]) == 0
+    tied = np.append(same, False) | np.append(False, same)
+    rows = np.sort(order[tied])  # only these need the slow sort that compares text
+    keys = sessions.select(["position", "session_id"]).take(rows)
+    order[tied] = rows[pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])]
+    return order
 
 
 def _shuffle(count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Merges the buckets' dictionaries, out of core, and tells each bucket what became of its items."""
+"""Gives every item its row, and writes items.parquet."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,39 +10,45 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from narm_dist.data.logs.sql import Database, id_type
+from narm_dist.data.preparation.catalogue import Catalogue
 from narm_dist.data.preparation.fingerprint import Fingerprint
 from narm_dist.data.preparation.stages import SPLITS, UNUSED
-from narm_dist.data.preparation.workspace import Workspace, open_file
+from narm_dist.data.preparation.workspace import open_file
 
 _BATCH = 1 << 19
 
 
 class Vocabulary(NamedTuple):
-    items_read: int
     known_items: dict[str, int]
     fingerprint: str
 
 
-def mark_frequent_items(space: Workspace, buckets: int, least_clicks: int) -> None:
-    with space.database() as (db, _):
-        db.register("entries", _entries(space, "counts", buckets))
-        db.execute(f"""CREATE TABLE answers AS
-            SELECT item, sum(clicks) >= {least_clicks} AS value FROM entries GROUP BY item""")
-        _answer(db, space, "counts", "frequent", buckets)
+def number_items(db: Database, scratch: Path, catalogue: Catalogue, sizes: list[int]) -> None:
+    """Sorts the shards' totals out of core, answers with row numbers, and leaves a view `vocabulary`."""
+    starts = np.cumsum([0, *sizes])
 
+    def batches() -> Iterator[pa.RecordBatch]:
+        for shard in range(catalogue.shards):
+            places = np.arange(starts[shard], starts[shard + 1])
+            yield from catalogue.totals(shard).append_column("place", [places]).to_batches(1 << 16)
 
-def number_items(db: Database, space: Workspace, buckets: int, path: UPath, integer_ids: bool) -> Vocabulary:
-    """Writes items.parquet and each bucket's row numbers, and leaves a view `vocabulary` in the database."""
-    db.register("entries", _entries(space, "usage", buckets))
+    schema = catalogue.totals(0).schema.append(pa.field("place", pa.int64()))
+    db.register("totals", pa.RecordBatchReader.from_batches(schema, batches()))
     db.execute(f"""
-        CREATE TABLE ranked AS
-            SELECT item, min(split) AS split, sum(clicks)::BIGINT AS clicks FROM entries GROUP BY item
-            ORDER BY split, clicks DESC, item;
-        CREATE VIEW answers AS SELECT *, rowid::INTEGER AS value FROM ranked;
-        CREATE VIEW vocabulary AS FROM answers WHERE split < {UNUSED}""")
-    new = dict(db.execute("SELECT split, count(*) FROM ranked GROUP BY split").fetchall())
-    known = {name: sum(new.get(n, 0) for n in range(number + 1)) for number, name in enumerate(SPLITS)}
+        CREATE TABLE ranked AS FROM totals ORDER BY split, clicks DESC, item;
+        CREATE VIEW vocabulary AS SELECT *, rowid AS row FROM ranked WHERE split < {UNUSED}""")
+    rows = np.memmap(scratch / "rows", np.int32, "w+", shape=int(starts[-1]))
+    done = 0
+    for batch in db.sql("SELECT place FROM ranked").to_arrow_reader(_BATCH):
+        rows[batch["place"].to_numpy()] = np.arange(done, done + len(batch))
+        done += len(batch)
+    for shard in range(catalogue.shards):
+        catalogue.answer(shard, np.asarray(rows[starts[shard] : starts[shard + 1]]))
 
+
+def write_vocabulary(db: Database, path: UPath, integer_ids: bool) -> Vocabulary:
+    new = dict(db.execute("SELECT split, count(*) FROM vocabulary GROUP BY split").fetchall())
+    known = {name: sum(new.get(n, 0) for n in range(number + 1)) for number, name in enumerate(SPLITS)}
     type = id_type(db, "vocabulary", "item", integer_ids)
     rows = db.sql(f"SELECT item::{type} AS item_id, clicks, item FROM vocabulary").to_arrow_reader(_BATCH)
     content = Fingerprint()
@@ -52,40 +59,4 @@ def number_items(db: Database, space: Workspace, buckets: int, path: UPath, inte
         for batch in rows:
             writer.write_batch(batch.drop_columns("item"))
             content.add([batch["item"]])
-    _answer(db, space, "usage", "rows", buckets)
-    return Vocabulary(sum(new.values()), known, str(content))
-
-
-def _entries(space: Workspace, stage: str, buckets: int) -> pa.RecordBatchReader:
-    """The buckets' tables end to end, one in memory at a time, each row with its place."""
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for bucket in range(buckets):
-            table = space.read(stage, bucket)
-            table = table.append_column("place", [(bucket << 32) + np.arange(len(table))])
-            yield from table.to_batches(1 << 16)
-
-    schema = space.read(stage, 0).schema.append(pa.field("place", pa.int64()))
-    return pa.RecordBatchReader.from_batches(schema, batches())
-
-
-def _answer(db: Database, space: Workspace, question: str, stage: str, buckets: int) -> None:
-    """Writes for each bucket the `value` that `answers` holds for each entry of its dictionary.
-
-    One join for all buckets: a join for each would read the whole catalogue once per bucket.
-    """
-    db.register("entries", _entries(space, question, buckets))
-    query = (
-        "SELECT (place >> 32)::INTEGER AS bucket, value FROM entries JOIN answers USING (item) ORDER BY place"
-    )
-    rows = db.sql(query).to_arrow_reader(_BATCH)
-    pending = pa.Table.from_batches([], rows.schema)
-    batches = iter(rows)
-    for bucket in range(buckets):
-        while (not len(pending) or pending["bucket"][-1].as_py() <= bucket) and (
-            batch := next(batches, None)
-        ):
-            pending = pa.concat_tables([pending, pa.table(batch)])
-        size = int(np.searchsorted(pending["bucket"].to_numpy(), bucket, "right"))
-        space.write(stage, bucket, pending[:size].select(["value"]))
-        pending = pending[size:]
+    return Vocabulary(known, str(content))

@@ -1,7 +1,7 @@
 """Where a preparation keeps its intermediate files, and how its tasks are run."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def in_threads(memory_gb: float) -> MapBuckets:
 
 @dataclass(frozen=True)
 class Workspace:
-    """A folder that every task can reach. Each stage writes one file per bucket, and changes no other."""
+    """A folder that every task can reach. A task writes only its own files, so it can be repeated."""
 
     folder: UPath
     memory_gb: float
@@ -59,6 +59,19 @@ class Workspace:
     def read(self, stage: str, bucket: int) -> pa.Table:
         with open_file(self.path(stage, bucket), "rb") as file:
             return pa.ipc.open_stream(file).read_all()
+
+    def write_slices(self, stage: str, number: int, table: pa.Table, sizes: Iterable[int]) -> None:
+        """Cuts the table into runs of rows that can be read one at a time."""
+        whole, start = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema), 0
+        with open_file(self.path(stage, number), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+            for size in sizes:
+                writer.write_batch(whole.slice(start, size))
+                start += size
+
+    def read_slices(self, stage: str, number: int, wanted: Iterable[int]) -> list[pa.RecordBatch]:
+        with open_file(self.path(stage, number), "rb") as file:
+            reader = pa.ipc.open_file(file)
+            return [reader.get_batch(index) for index in wanted]
 
     def discard(self, stage: str, buckets: int) -> None:
         for bucket in range(buckets):
