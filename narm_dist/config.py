@@ -48,7 +48,7 @@ class LossConfig(Section):
 class TrainConfig(Section):
     epochs: Annotated[int, Field(ge=1, le=10_000)]
     catch_up: Annotated[int, Field(ge=0, le=100)]
-    batch_size: Annotated[int, Field(ge=1, le=1 << 22)] | Literal["auto"]
+    batch_size: Annotated[int, Field(ge=1, le=1 << 24)] | Literal["auto"]
     learning_rate: Amount
     table_learning_rate: Amount
     schedule: Literal["constant", "linear"]

@@ -9,6 +9,7 @@ from narm_dist.kernels.rows import add_rows
 from narm_dist.parallel.table import Table
 
 EPSILON = 1e-12
+import os
 
 
 class RowGradient(NamedTuple):
@@ -49,7 +50,7 @@ class RowAdagrad:
             totals = self.accumulators.add_(gains)
         else:
             totals = self.accumulators.index_add_(0, places, gains).index_select(0, places)
-        factors = (totals + EPSILON).rsqrt_().mul_(-rate * scale)[:, None]
+        factors = (totals + float(os.environ.get("EPS", EPSILON))).rsqrt_().mul_(-rate * scale)[:, None]
         if places is None:
             self.table.shard.addcmul_(values, factors)
         else:

@@ -42,10 +42,10 @@ def place(
     workers = workers or cards or max(1, sum(map(bool, cpus)))
     if private:
         return Placement(
-            workers, 0, min(1, 1 / -(-workers // cards)) if cards else 0, max(1, cores // workers)
+            workers, 1, min(1, 1 / -(-workers // cards)) if cards else 0, max(1, cores // workers)
         )
     if cards or device == "cuda":
-        return Placement(workers, 0, 1, 4)
+        return Placement(workers, 1, 1, 4)
     each = max(
         (n for n in range(1, max(cpus) + 1) if sum(count // n for count in cpus) >= workers), default=1
     )
@@ -79,9 +79,14 @@ def fit(job: dict[str, Any], private: bool, tell: Callable[[Any], None]) -> None
             train_loop_config=job | {"rendezvous": f"file://{meeting_place}/group" if private else None},
             torch_config=SelfJoining() if private else TorchConfig(backend=placement.backend),
             scaling_config=ScalingConfig(
-                placement.workers, use_gpu=placement.gpus > 0, resources_per_worker=resources
+                num_workers=placement.workers, use_gpu=placement.gpus > 0, resources_per_worker=resources
             ),
-            run_config=RunConfig(scratch.name, scratch.parent.path, remote, FailureConfig(max_failures=0)),
+            run_config=RunConfig(
+                name=scratch.name,
+                storage_path=scratch.parent.path,
+                storage_filesystem=remote,
+                failure_config=FailureConfig(max_failures=0),
+            ),
         )
         try:
             trainer.fit()

@@ -1,0 +1,88 @@
+"""Whole runs on a CUDA device. The kernels' and the learner's own GPU tests sit beside their CPU ones."""
+
+import pytest
+import torch
+
+import narm_dist
+from narm_dist.config import preset_names
+from narm_dist.parallel.group import Group
+from narm_dist.training.feed import Feed, read_in_threads
+from narm_dist.training.launching import launcher
+from narm_dist.training.schedule import schedule
+from tests.support.datasets import chain_sessions, write_dataset
+from tests.support.tensors import assert_near
+from tests.training.test_learner import SMALL, config_of, learner_for
+
+pytestmark = pytest.mark.gpu
+SETTINGS = SMALL | {"train.epochs": 2, "train.batch_size": 240}
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    splits = (chain_sessions(count, 53, seed) for seed, count in enumerate((600, 60, 200)))
+    return write_dataset(tmp_path_factory.mktemp("cuda") / "data", *splits, block_sessions=100)
+
+
+def table_of(run):
+    return narm_dist.load(run, "cpu").scorer.table.shard
+
+
+@pytest.mark.parametrize("loss", ["full", "sampled"])
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_preset_agrees_with_the_cpu(dataset, tmp_path, preset, loss):
+    cpu, cuda = (
+        narm_dist.train(
+            dataset, tmp_path / device, preset, SETTINGS | {"train.device": device, "loss.kind": loss}
+        )
+        for device in ("cpu", "cuda")
+    )
+    assert_near([table_of(cuda)], [table_of(cpu)], 2e-3)
+    assert cuda.metrics["test"] == pytest.approx(cpu.metrics["test"], abs=0.005)
+
+
+@pytest.mark.parametrize(("workers", "zero_stage"), [(1, 2), (2, 0)], ids=["nccl", "two workers"])
+def test_ray_train_and_deepspeed_agree_with_a_lone_worker(dataset, tmp_path, workers, zero_stage):
+    settings = SETTINGS | {"train.device": "cuda", "loss.kind": "sampled", "train.zero_stage": zero_stage}
+    alone = narm_dist.train(dataset, tmp_path / "alone", settings=settings)
+    on_ray = narm_dist.train(dataset, tmp_path / "ray", settings=settings, workers=workers, ray=True)
+    assert_near([table_of(on_ray)], [table_of(alone)], 2e-3)
+    assert on_ray.metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.005)
+
+
+@pytest.mark.parametrize("trained_on", ["cpu", "cuda"])
+def test_a_model_moves_between_devices(dataset, tmp_path, trained_on):
+    run = narm_dist.train(dataset, tmp_path / "run", settings=SETTINGS | {"train.device": trained_on})
+    cpu, cuda = (narm_dist.load(run, device).recommend([3, 10, 31]) for device in ("cpu", "cuda"))
+    assert cuda.items == cpu.items
+    assert cuda.scores == pytest.approx(cpu.scores, abs=1e-4)
+
+
+@pytest.mark.parametrize("case", ["paper", "default, sampled, ZeRO 2, accumulated"])
+def test_a_step_never_waits_for_the_device(dataset, case):
+    config = config_of(case)
+    learner, epochs = learner_for(config, dataset, Group(torch.device("cuda"))), schedule(config, dataset)
+    steps = Feed(epochs, learner.table, learner.objective, 5, 1, read_in_threads).steps(epochs[0])
+    step, (_, batches) = launcher(learner), next(steps)
+    step(batches), step(batches)
+    before = learner.table.shard.clone()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step(batches)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert step.graph is not None and not torch.equal(before, learner.table.shard)
+
+
+@pytest.mark.parametrize("batch_size", [1 << 22, 1 << 17], ids=["foreseen", "met on the way"])
+def test_running_out_of_memory_names_a_setting_that_fits(dataset, tmp_path, batch_size):
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(0.01)
+    try:
+        with pytest.raises(narm_dist.NarmError, match=r"Out of memory.*train\.accumulation=\d+"):
+            narm_dist.train(
+                dataset,
+                tmp_path / "run",
+                settings={"train.batch_size": batch_size, "loss.kind": "sampled", "model.embedding": 4096},
+            )
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
