@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from narm_dist.data.logs.columns import Layout
-from narm_dist.data.logs.delimited import rejected_rows
 from narm_dist.data.logs.files import truncated
 from narm_dist.data.logs.sql import literal
 from narm_dist.data.logs.table import Column, Table
@@ -48,7 +47,7 @@ def id_sql(table: Table, column: Column, role: str, value: str) -> str:
 
 def has_integer_ids(column: Column) -> bool:
     type = column.type if column.declared is None else column.declared
-    return pa.types.is_integer(type) or pa.types.is_floating(type)
+    return pa.types.is_integer(type) or pa.types.is_floating(type) or pa.types.is_decimal(type)
 
 
 class ClickReader:
@@ -74,7 +73,7 @@ class ClickReader:
             selected += [f"{has_key} AND (reason = 0 OR reason > {len(_NOT_A_RECORD)}) AS keep"]
         else:
             selected += ["item", "reason = 0 AS keep"]
-        rows = self._query(self.table.counting_source or self.table.source)
+        rows = self._query()
         query = f"SELECT {', '.join(selected)}, hash({key}) AS key_hash, reason FROM ({rows})"
         for batch in self.table.db.sql(query).to_arrow_reader(_BATCH):
             counts = np.bincount(batch["reason"].to_numpy()).tolist()
@@ -85,10 +84,10 @@ class ClickReader:
             yield batch.drop_columns("reason")
         self._check_unreadable()
 
-    def _query(self, source: str) -> str:
+    def _query(self) -> str:
         columns = self.layout.columns
         raw = ", ".join(f'{column.sql} AS "{role}"' for role, column in columns.items())
-        rows = f"SELECT {raw} FROM {source}"
+        rows = f"SELECT {raw} FROM {self.table.source}"
         if self.layout.listed:
             flat = ", ".join(
                 f'unnest(CASE WHEN len("{role}") > 0 THEN "{role}" ELSE [NULL] END) AS "{role}"'
@@ -150,7 +149,7 @@ class ClickReader:
                 raise truncated(self.table.path, f"it ends in the middle of the time {last!r}")
 
     def _check_unreadable(self) -> None:
-        rejects = rejected_rows(self.table)
+        rejects = self.table.rejects(self.rows - self.first_row, self.options.max_unreadable)
         self.counts.update(blank_row=rejects.blank, malformed_row=rejects.malformed)
         unreadable = sum(self.counts[reason] for reason in UNREADABLE)
         total = unreadable + self.counts["kept"]
@@ -167,7 +166,7 @@ class ClickReader:
 
     def _example(self, reason: str) -> str:
         cells = ", ".join(f"coalesce(raw_{role}::VARCHAR, '')[:60]" for role in self.layout.columns)
-        rows = f"FROM ({self._query(self.table.source)}) WHERE reason = {_REASONS.index(reason)} LIMIT 1"
+        rows = f"FROM ({self._query()}) WHERE reason = {_REASONS.index(reason)} LIMIT 1"
         [values] = self.table.db.execute(f"SELECT {cells} {rows}").fetchall()
         pairs = zip(self.layout.columns.values(), values, strict=True)
         return ", ".join(f"{column.name}={value!r}" for column, value in pairs)

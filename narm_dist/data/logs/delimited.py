@@ -1,4 +1,4 @@
-"""CSV and TSV: finds the header and the separator, and accounts for the rows that DuckDB rejects."""
+"""CSV and TSV: finds the header and the separator."""
 
 import csv
 import re
@@ -12,13 +12,13 @@ from upath import UPath
 
 from narm_dist.data.logs import names
 from narm_dist.data.logs.files import last_unfinished_line, truncated
+from narm_dist.data.logs.lines import LONGEST_LINE, Lines, count_lines
 from narm_dist.data.logs.sql import Database, file_literal, literal
 from narm_dist.data.logs.table import Column, Table
 from narm_dist.errors import NarmError
 
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN = 50  # lines
-_LONGEST_LINE = 1 << 24
 _YOOCHOOSE_ROW = re.compile(r"\d+,\d{4}-\d\d-\d\dT[\d:.]+Z,\d+,\w+\s*")
 
 
@@ -28,32 +28,28 @@ class Header(NamedTuple):
     lines: int  # before the first row of data
 
 
-class Rejects(NamedTuple):
-    blank: int
-    malformed: int
-    example: str
-
-
 def open_delimited(db: Database, path: UPath, local: Path, scratch: Path, named: Collection[str]) -> Table:
     """`named` holds the columns that flags name, since those too mark a line as the header."""
-    local = _with_one_kind_of_line_end(local, scratch)
+    local, filled = count_lines(local, scratch)
     with local.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = [line for _ in range(_HEADER_WITHIN) if (line := file.readline(1 << 16))]
+        lines = [line for _ in range(_HEADER_WITHIN) if (line := file.readline())]
     if any("\0" in line for line in lines):
         raise NarmError(f"{path} is not UTF-8 text, JSON Lines or Parquet. Save it as CSV in UTF-8.")
-    header = _find_header([line.rstrip("\n") for line in lines], named)
+    header = _find_header([line.rstrip("\n")[: 1 << 16] for line in lines], named)
     columns = [Column(name.strip(), f"c{n}", pa.string()) for n, name in enumerate(header.names)]
     # RecBole writes no quoting, and its titles hold bare quotes.
-    quote = literal("" if any(name.endswith(":token") for name in header.names) else '"')
-    reader = (
+    quoted = not any(name.endswith(":token") for name in header.names)
+    quote = literal('"' * quoted)
+    buffer = min(LONGEST_LINE, local.stat().st_size + 1024)  # setting one up costs more than a small file
+    source = (
         f"read_csv({file_literal(local)}, auto_detect = false, header = false, skip = {header.lines}, "
         f"delim = {literal(header.separator)}, quote = {quote}, escape = {quote}, compression = 'none', "
         f"columns = { {column.sql: 'VARCHAR' for column in columns} }, hive_partitioning = false, "
-        f"max_line_size = {_LONGEST_LINE}, buffer_size = {_LONGEST_LINE}"
+        f"max_line_size = {buffer}, buffer_size = {buffer}, ignore_errors = true)"
     )
-    table = Table(db, path, "CSV", f"{reader}, ignore_errors = true)", columns)
-    table.counting_source = f"{reader}, store_rejects = true)"
-    db.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
+    filled -= sum(line != "\n" for line in lines[: header.lines])
+    table = Table(db, path, "CSV", source, columns)
+    table.lines = Lines(path, local, header.lines, filled, header.separator, quoted, len(columns))
     last = last_unfinished_line(local)
     if 0 < len(last.strip()) < 1 << 16:
         try:
@@ -102,52 +98,3 @@ def _find_header(lines: list[str], named: Collection[str]) -> Header:
     top = [line for line in lines[number : number + 3] if line.strip()]
     padded = len(cells) > 1 and all(line.count(separator + " ") >= len(cells) - 1 for line in top)
     return Header(cells or [""], separator + " " * padded, number + 1)
-
-
-def _with_one_kind_of_line_end(local: Path, scratch: Path) -> Path:
-    """DuckDB takes mixed line ends only in a mode that also lets rows with shifted columns through."""
-    with local.open("rb") as file:
-        kinds = set()
-        while chunk := file.read(1 << 22):
-            chunk += file.read(1) if chunk.endswith(b"\r") else b""
-            windows = chunk.count(b"\r\n") if b"\r" in chunk else 0
-            kinds |= {"windows"} if windows else set()
-            kinds |= {"unix"} if b"\n" in chunk and (not windows or windows < chunk.count(b"\n")) else set()
-        if len(kinds) < 2:
-            return local
-        file.seek(0)
-        with (scratch / "lines").open("wb") as copy:
-            while lines := file.readlines(1 << 22):
-                copy.write(b"".join(lines).replace(b"\r\n", b"\n"))
-    return scratch / "lines"
-
-
-def rejected_rows(table: Table) -> Rejects:
-    """After a full read of `counting_source`. Stops where one reject may stand for many rows."""
-    if not table.counting_source:
-        return Rejects(0, 0, "")
-    faults = table.db.execute(r"""
-        SELECT CASE
-                WHEN encoding THEN 'encoding'
-                WHEN long THEN 'long'
-                WHEN quoting AND (contains(text, chr(10)) OR contains(text, chr(13))) THEN 'quote'
-                WHEN regexp_full_match(text, '[\s,;|]*') THEN 'blank'
-                ELSE 'malformed' END,
-            count(*), min(line), arg_min(text[:80], line)
-        FROM (
-            SELECT line, trim(any_value(csv_line), chr(10) || chr(13)) AS text,
-                bool_or(error_type = 'INVALID ENCODING') AS encoding,
-                bool_or(error_type = 'LINE SIZE OVER MAXIMUM') AS long,
-                bool_or(error_type = 'UNQUOTED VALUE') AS quoting
-            FROM reject_errors GROUP BY line)
-        GROUP BY 1""").fetchall()
-    counts = {kind: count for kind, count, *_ in faults}
-    where = {kind: f"line {line}, {text!r}" for kind, _, line, text in faults}
-    for kind, complaint in (
-        ("encoding", "is not UTF-8 text ({}). Save it as CSV in UTF-8."),
-        ("quote", "has a quote that is never closed ({}). Close or remove it."),
-        ("long", "has a line of more than 16 MB ({}). Close its quote, or save the file as Parquet."),
-    ):
-        if kind in counts:
-            raise NarmError(f"{table.path} {complaint.format(where[kind])}")
-    return Rejects(counts.get("blank", 0), counts.get("malformed", 0), where.get("malformed", ""))

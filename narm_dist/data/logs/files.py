@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 from upath import UPath
 
-from narm_dist.data.dataset import MANIFEST
+from narm_dist.data.dataset import MANIFEST, VOCABULARY
 from narm_dist.errors import NarmError
 from narm_dist.storage import PathLike, locate
 
@@ -46,14 +46,14 @@ class Listing(NamedTuple):
 def find_files(paths: Sequence[PathLike], other_inputs: Collection[UPath] = ()) -> Listing:
     """Each file once, in the order given. Folders and globs leave out `other_inputs`, such as test files."""
     found: dict[UPath, LogFile] = {}
-    skipped = []
+    skipped, others = [], set(map(_real, other_inputs))
     for given in map(locate, paths):
         for path in _expand(given):
-            if path != given and path in other_inputs:
+            if path != given and _real(path) in others:
                 continue
             file = _describe(path)
             if file.size and (path == given or _LOG_NAME.search(path.name)):
-                found.setdefault(path if path.protocol else path.resolve(), file)
+                found.setdefault(_real(path), file)
             else:
                 skipped.append(str(path))
     if not found:
@@ -62,6 +62,10 @@ def find_files(paths: Sequence[PathLike], other_inputs: Collection[UPath] = ()) 
             "Give CSV, TSV, JSON Lines or Parquet files."
         )
     return Listing(list(found.values()), skipped)
+
+
+def _real(path: UPath) -> UPath:
+    return path if path.protocol else path.resolve()
 
 
 def _expand(path: UPath) -> list[UPath]:
@@ -96,7 +100,8 @@ def _walk_all(paths: list[UPath]) -> list[UPath]:
 
 def _is_output(path: UPath) -> bool:
     """A data set or a run that was written beside the logs."""
-    return path.is_dir() and ((path / MANIFEST).exists() or (path / "data" / MANIFEST).exists())
+    marks = (MANIFEST, VOCABULARY), ("run.json", "data")
+    return path.is_dir() and any(all((path / name).exists() for name in names) for names in marks)
 
 
 def _describe(path: UPath) -> LogFile:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 from upath import UPath
 
+from narm_dist.data.logs.lines import Lines, Rejects
 from narm_dist.data.logs.sql import Database, identifier
 
 SAMPLE = 2000
@@ -27,7 +28,7 @@ class Table:
     format: str
     source: str  # a FROM clause that passes over malformed rows
     columns: list[Column]
-    counting_source: str = ""  # the same, keeping a record of those rows
+    lines: Lines | None = None  # to account for those rows, where the reader leaves no trace of them
     last_cell: tuple[Column, str] | None = None  # where the file does not end with a line break
     _samples: dict[Column, list[str]] = field(default_factory=dict)
 
@@ -41,6 +42,9 @@ class Table:
             rows = self.db.execute(f"{self.values(column)} LIMIT {SAMPLE}").fetchall()
             self._samples[column] = [value for (value,) in rows]
         return self._samples[column]
+
+    def rejects(self, rows_read: int, tolerated_share: float) -> Rejects:
+        return self.lines.rejects(rows_read, tolerated_share) if self.lines else Rejects()
 
     def column_names(self) -> str:
         return ", ".join(repr(column.name) for column in self.columns[:40])

@@ -123,7 +123,7 @@ def scan_logs(
                 tasks.append((number, []))
                 room = TASK_BYTES
             tasks[-1][1].append(file.path)
-            room -= file.size
+            room -= max(file.size, TASK_BYTES // 100)  # opening a file takes time too
     spills = run(map_buckets, _scan, list(enumerate(paths for _, paths in tasks)), space, options, keep_empty)
     scanned = [
         Log([spill for spill, (n, _) in zip(spills, tasks, strict=True) if n == i]) for i in range(len(logs))

@@ -12,7 +12,6 @@ from narm_dist.data.dataset import FEATURES
 from narm_dist.data.logs import names
 from narm_dist.data.logs.clicks import id_sql
 from narm_dist.data.logs.columns import as_list, find
-from narm_dist.data.logs.delimited import rejected_rows
 from narm_dist.data.logs.formats import open_table
 from narm_dist.data.logs.sql import Database, file_literal, identifier, literal
 from narm_dist.data.logs.table import Column, Table
@@ -43,17 +42,19 @@ class Features:
             values = ", ".join(
                 f"{sql} AS {identifier(label)}" for label, (_, sql) in zip(labels, kinds, strict=True)
             )
-            db.execute(f"""CREATE TABLE given AS SELECT DISTINCT {id_sql(table, key, "item", key.sql)} AS item_id,
-                {values} FROM {table.counting_source or table.source}""")
+            db.execute(f"""CREATE TABLE given AS SELECT {id_sql(table, key, "item", key.sql)} AS item_id,
+                {values}, count(*) AS " copies" FROM {table.source} GROUP BY ALL""")
             self._check(table)
-        db.execute(f"COPY (FROM given WHERE item_id IS NOT NULL) TO {literal(str(copy))} (FORMAT parquet)")
+        distinct = 'SELECT * EXCLUDE (" copies") FROM given WHERE item_id IS NOT NULL'
+        db.execute(f"COPY ({distinct}) TO {literal(str(copy))} (FORMAT parquet)")
 
     def _check(self, table: Table) -> None:
         def refuse_any(query: str, complaint: str) -> None:
             for (value,) in table.db.execute(f"{query} LIMIT 1").fetchall():
                 raise NarmError(f"{self.path}: {complaint.replace('{}', repr(value), 1)}")
 
-        if (rejects := rejected_rows(table)).malformed:
+        [(rows,)] = table.db.execute('SELECT coalesce(sum(" copies"), 0) FROM given').fetchall()
+        if (rejects := table.rejects(rows, 0)).malformed:
             raise NarmError(f"{self.path} has a row with the wrong fields ({rejects.example}). Correct it.")
         labels = ", ".join(f"{identifier(label)}::VARCHAR" for label in self.kinds)
         blank = f"coalesce({labels}) IS NULL" if table.format != "JSON" else "false"

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,12 +11,17 @@ from upath import UPath
 
 from narm_dist.errors import NarmError
 
-# Holds the intermediate files, and marks everything beside it as safe to delete after a crash.
+# Holds the intermediate files, and marks the files beside it as safe to delete after a crash.
 UNFINISHED = ".unfinished"
+_OURS = re.compile(
+    rf"{UNFINISHED}|(items|features|(train|validation|test)-\d+)\.parquet|dataset\.json\.partial"
+)
 
 
-def check_free(out: UPath) -> None:
-    if out.exists() and (not out.is_dir() or (any(out.iterdir()) and not (out / UNFINISHED).exists())):
+def _check_free(out: UPath) -> None:
+    out.fs.invalidate_cache()
+    names = [child.name for child in out.iterdir()] if out.is_dir() else []
+    if out.is_file() or (names and not (UNFINISHED in names and all(map(_OURS.fullmatch, names)))):
         raise NarmError(
             f"{out} already holds something that is not a prepared data set. Choose another --out."
         )
@@ -28,6 +34,7 @@ def staged(out: UPath) -> Iterator[UPath]:
     A new local folder is filled under another name and renamed. An object store cannot rename, and an
     existing folder may be a mount point, so those are filled in place and count once the manifest is there.
     """
+    _check_free(out)
     in_place = bool(out.protocol) or out.exists()
     folder = out if in_place else out.with_name(f".{out.name}{UNFINISHED}")
     created = [] if out.protocol else [path for path in (folder, *folder.parents) if not path.exists()]
@@ -35,6 +42,7 @@ def staged(out: UPath) -> Iterator[UPath]:
         if not out.protocol:
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_locked(folder, out))
+            _check_free(out)  # another process may have finished meanwhile
         try:
             _empty(folder)
             with scratch(folder):

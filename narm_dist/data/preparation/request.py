@@ -52,7 +52,6 @@ def prepare(
                     f"{folder} holds a data set made from {difference}. Delete it, or choose another --out."
                 )
             return dataset
-        output.check_free(folder)
         with output.staged(folder) as target:
             write_json(target / MANIFEST, fill(target, target / output.UNFINISHED) | {"request": request})
         return Dataset.open(folder)

@@ -6,12 +6,18 @@ import json
 import lzma
 import random
 import zipfile
+from collections import Counter
 from datetime import UTC, datetime
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from narm_dist.data.logs import lines
+from narm_dist.data.preparation import buckets
 from narm_dist.errors import NarmError
 from tests.data.preparation.shop import (
     HEADER,
@@ -207,7 +213,8 @@ def test_a_truncated_file_is_refused(form, tmp_path):
     [
         ((CLEAN + "1,é,1700009999\n").encode("latin-1"), "is not UTF-8 text"),
         (CLEAN.encode("utf-16"), "is not UTF-8 text"),
-        (CLEAN.replace("\n3,", '\n3,"', 1), "has a quote that is never closed"),
+        (CLEAN.replace("\n3,", '\n3,"', 1), "has a stray quote"),
+        (CLEAN.replace("\n3,", '\n3,"1" ', 1), "has a stray quote"),
         (zipped("a", "b"), "is a workbook or an archive"),
         (json.dumps(RECORDS[0], indent=1) + "\n", "is not JSON Lines"),
         (SAVED_AS["json array"][:-9], "cannot be read"),
@@ -258,3 +265,39 @@ def test_malformed_json_lines_are_counted(tmp_path):
 def test_too_many_unreadable_rows_stop_with_an_example(row, cause, tmp_path):
     with pytest.raises(NarmError, match=rf"log.csv: 5 of \d+ rows .* limit is 1%.*{cause}.*--max-unreadable"):
         prepared(save(tmp_path / "log.csv", CLEAN + f"{row}\n" * 5))
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(
+    kinds=st.lists(st.sampled_from(["good", "multiline", "short", "long", "spaces", "empty"]), max_size=40),
+    line_end=st.sampled_from(["\n", "\r\n"]),
+)
+def test_the_counts_are_exact_for_any_mix_of_good_and_bad_lines(kinds, line_end, tmp_path_factory):
+    texts = {
+        "good": "1,a,note",
+        "multiline": '1,a,"one\n\ntwo ""2"""',
+        "short": "1,a",
+        "long": "1,a,b,c",
+        "spaces": " ",
+        "empty": "",
+    }
+    kinds = ["good", *kinds, "good"]
+    content = "\n".join(["session,item,note", *(texts[kind] for kind in kinds), ""]).replace("\n", line_end)
+    with mock.patch.object(lines, "_CHUNK", 16):
+        manifest = prepared(save(tmp_path_factory.mktemp("mix") / "log", content), max_unreadable=1).manifest
+    count = Counter(kinds)
+    assert manifest["clicks"] == count["good"] + count["multiline"]
+    malformed = count["short"] + count["long"]
+    assert Counter(manifest["dropped"]) == Counter(malformed_row=malformed, blank_row=count["spaces"])
+
+
+def test_bytes_that_are_not_utf8_do_no_harm_in_an_unused_column(tmp_path):
+    log = save(tmp_path / "log", "session,item,note\n1,a,é\n \n1,b,é\n".encode("latin-1"))
+    assert sessions_of(log) == [("1", ["a", "b"])]
+
+
+@pytest.mark.parametrize("form", ["shuffled", "otto", "parquet"])
+def test_formats_agree_when_there_are_several_buckets(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(buckets, "BUCKET_CLICKS", 60)
+    logs = save(tmp_path / "a", CLEAN), save(tmp_path / "b", SAVED_AS[form])
+    assert prepared(logs[0]).fingerprint == prepared(logs[1]).fingerprint

@@ -58,6 +58,7 @@ def test_a_touched_log_reuses_the_result_and_an_edited_one_of_the_same_size_does
 def test_nothing_else_is_ever_overwritten(log, tmp_path):
     prepare([log], tmp_path / "data", DEFAULTS)
     other = save(tmp_path / "notes" / "other.csv", as_csv(clicks(seed=1)))
+    save(tmp_path / "notes" / ".unfinished" / "README", "left by a killed preparation")
     before = contents(tmp_path)
     for logs, out, options, message in (
         ([other], "data", DEFAULTS, "made from other log files"),

@@ -139,7 +139,7 @@ def test_a_protocol_filters_by_training_clicks_alone(bucket_clicks, tmp_path, mo
     monkeypatch.setattr(buckets, "BUCKET_CLICKS", bucket_clicks)
     monkeypatch.setattr(catalogue, "SHARD_ENTRIES", 30)
     rows = steady(5)
-    rows += [(n, "late hit", rows[2 * n][2] + 2) for n in (396, 397, 398, 399, *range(450, 460))]
+    rows += [(n, "late hit", rows[2 * n][2] + 2) for n in (395, 396, 397, 398, *range(450, 460))]
     rows += [(n, "old hit", rows[2 * n][2] + 2) for n in (0, 1, 2, 3, 395)]
     dataset = prepared(save(tmp_path / "log.csv", as_csv(rows)), protocol="yoochoose-1-4")
     training = stored(dataset, "train") + stored(dataset, "validation")
