@@ -66,10 +66,12 @@ class Benchmark:
 
     def show_floor(self, config: Config, items: int, speed: float) -> None:
         """The larger of the time for the products and that for reading and rewriting each touched row once."""
-        width, query, weights = Size(config, items, Hardware.of(CARD)).widths()
-        batch, full = int(config.train.batch_size), config.loss.kind == "full"
-        scored = items if full else config.loss.negatives
-        operations, moved = 6 * (query * scored + weights), 12 * width * (scored / batch + 2)
+        size = Size(config, items, Hardware.of(CARD))
+        scored = items if config.loss.kind == "full" else config.loss.negatives
+        operations, moved = (
+            size.operations(),
+            12 * size.widths()[0] * (scored / int(config.train.batch_size) + 2),
+        )
         floor = 1 / max(operations / self.limits[0], moved / self.limits[1])
         self.board.show("  floor from operations and bytes, targets/s", floor)
         self.board.show("  share of the floor, %", 100 * speed / floor)
@@ -95,7 +97,10 @@ class Benchmark:
         best = max(usual, key=usual.__getitem__)
         self.board.show("  usual NARM, batch 512: targets/s", usual[512])
         self.board.show(f"  usual NARM at its best batch, {best:,}: targets/s", usual[best])
-        self.board.show("  the same under bf16 autocast: targets/s", usual_speed(dataset, best, mixed=True))
+        self.board.show(
+            "  the same, tuned (bf16, scores in 50 dimensions): targets/s",
+            usual_speed(dataset, best, tuned=True),
+        )
         self.board.show("  ours over the usual NARM at its best batch", ours / usual[best], at_least=10)
 
     def accuracy(self) -> None:

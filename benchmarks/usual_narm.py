@@ -14,8 +14,9 @@ EMBEDDING, HIDDEN, HISTORY = 50, 100, 19
 
 
 class UsualNarm(nn.Module):
-    def __init__(self, items: int) -> None:
+    def __init__(self, items: int, tuned: bool) -> None:
         super().__init__()
+        self.tuned = tuned
         self.table, self.gru = nn.Embedding(items, EMBEDDING), nn.GRU(EMBEDDING, HIDDEN, batch_first=True)
         self.a1, self.a2 = nn.Linear(HIDDEN, HIDDEN, bias=False), nn.Linear(HIDDEN, HIDDEN, bias=False)
         self.v, self.b = nn.Linear(HIDDEN, 1, bias=False), nn.Linear(2 * HIDDEN, EMBEDDING, bias=False)
@@ -26,11 +27,16 @@ class UsualNarm(nn.Module):
         real = torch.arange(HISTORY, device=lengths.device) < lengths[:, None]
         alpha = self.v(torch.sigmoid(self.a1(last)[:, None] + self.a2(states))) * real[:, :, None]
         context = nn.functional.dropout(torch.cat([last, (alpha * states).sum(1)], 1), 0.5)
-        return self.b(context) @ self.table.weight.T
+        if self.tuned:
+            return self.b(context) @ self.table.weight.T
+        return context @ (self.table.weight @ self.b.weight).T
 
 
-def usual_speed(dataset: Dataset, batch_size: int, mixed: bool = False) -> float:
-    """Targets a second on the GPU, with the batches already there. `mixed` adds bf16 autocast."""
+def usual_speed(dataset: Dataset, batch_size: int, tuned: bool = False) -> float:
+    """Targets a second on the GPU, with the batches already there.
+
+    The usual port, RecBole's too, runs in fp32 and projects the catalogue. `tuned` uses bf16 and projects the query.
+    """
     histories = join([every_prefix(sessions, HISTORY) for sessions in read_split(dataset, "train")])
     places = (histories.end - histories.span)[:, None] + np.minimum(
         np.arange(HISTORY), histories.span[:, None] - 1
@@ -45,13 +51,13 @@ def usual_speed(dataset: Dataset, batch_size: int, mixed: bool = False) -> float
             )
         )
     )
-    model = UsualNarm(dataset.known_items("validation")).cuda()
+    model = UsualNarm(dataset.known_items("validation"), tuned).cuda()
     adam = torch.optim.Adam(model.parameters())
 
     def step() -> None:
         prefixes, lengths, targets = next(batches)
         adam.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, enabled=mixed):
+        with torch.autocast("cuda", torch.bfloat16, enabled=tuned):
             loss = nn.functional.cross_entropy(model(prefixes, lengths), targets)
         loss.backward()
         adam.step()

@@ -23,11 +23,11 @@ class Histories(NamedTuple):
 
     @property
     def targets(self) -> Array:
-        return self.clicks[self.end]
+        return self.clicks.take(self.end)
 
     def part(self, start: int, stop: int) -> "Histories":
         end, span = self.end[start:stop], self.span[start:stop]
-        first, last = (end[0] - span[0], end[-1]) if len(end) else (0, -1)
+        first, last = (end.item(0) - span.item(0), end.item(-1)) if len(end) else (0, -1)
         return Histories(self.clicks[first : last + 1], end - first, span)
 
 

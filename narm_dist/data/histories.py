@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,10 @@ from upath import UPath
 from narm_dist.data.dataset import Block, Dataset, Split
 from narm_dist.errors import NarmError
 from narm_dist.records import Histories
+
+ROWS = numba.types.Array(
+    numba.int32, 1, "C", readonly=True
+)  # also takes writable arrays, so one compilation serves
 
 
 class Sessions(NamedTuple):
@@ -37,17 +42,30 @@ class Sessions(NamedTuple):
         return Sessions(self.clicks[mask], kept_before[self.offsets])
 
 
-def every_prefix(sessions: Sessions, history: int, stride: int = 1) -> Histories:
-    """One history for each target, of at most `history` clicks.
+def every_prefix(
+    sessions: Sessions, history: int, stride: int = 1, order: np.ndarray | None = None
+) -> Histories:
+    """One history for each target, of at most `history` clicks, taking the sessions in the given order.
 
-    Past that length the start moves forward `stride` clicks at a time, so that `stride` targets share a window.
+    Past that length the start moves forward `stride` clicks at a time, so `stride` targets share a window.
     """
-    depths = sessions.depths()
-    end = np.flatnonzero(depths).astype(np.int32)
-    span = depths[end]
-    long = np.flatnonzero(span > history)
-    span[long] = history - (history - span[long]) % stride
-    return Histories(sessions.clicks, end, span)
+    order = np.arange(len(sessions.offsets) - 1) if order is None else order
+    clicks, offsets = (np.ascontiguousarray(field, np.int32) for field in sessions)
+    return Histories(*_every_prefix(clicks, offsets, order, history, stride))
+
+
+@numba.njit((ROWS, ROWS, numba.int64[::1], numba.int64, numba.int64), cache=True, nogil=True)
+def _every_prefix(
+    clicks: np.ndarray, offsets: np.ndarray, order: np.ndarray, history: int, stride: int
+) -> tuple[np.ndarray, ...]:
+    ordered, end, span = np.empty_like(clicks), np.empty_like(clicks), np.empty_like(clicks)
+    at = targets = 0
+    for session in order:
+        for depth in range(offsets[session + 1] - offsets[session]):
+            ordered[at], end[targets] = clicks[offsets[session] + depth], at
+            span[targets] = depth if depth <= history else history - (history - depth) % stride
+            at, targets = at + 1, targets + (depth > 0)
+    return ordered, end[:targets], span[:targets]
 
 
 def whole_sessions(sessions: Sessions, history: int) -> Histories:

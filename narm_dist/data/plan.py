@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 
 def stream_count(batch_size: int) -> int:
     """Divisible by the usual worker counts, and few enough that a step takes a long run from each."""
-    return next((count for count in (192, 96, 48, 24) if batch_size >= 1024 * count), min(12, batch_size))
+    return next((count for count in (192, 96, 48, 24) if batch_size >= 2048 * count), min(12, batch_size))
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,17 @@ class EpochPlan:
     def steps(self) -> int:
         return -(-self.targets // (self.streams * self.quota))
 
-    def sizes(self, step: int) -> np.ndarray:
+    def sizes(self, step: int) -> list[int]:
         """How many targets this step takes from each stream. Steps are even: there is no short last one."""
-        lengths = np.diff(self.edges)
-        return lengths * step // -self.steps - lengths * (step + 1) // -self.steps
+        return [length * step // -self.steps - length * (step + 1) // -self.steps for length in self.lengths]
 
-    def generator(self, step: int) -> np.random.Generator:
+    @cached_property
+    def lengths(self) -> list[int]:
+        return np.diff(self.edges).tolist()
+
+    def step_seed(self, step: int) -> tuple[int, ...]:
         """For what all workers draw alike in a step."""
-        return np.random.default_rng((*self.seed, len(self.blocks) + 1 + step))
+        return (*self.seed, len(self.blocks) + 1 + step)
 
     def pieces(self, streams: Iterable[int]) -> list[Piece]:
         """What these streams read, in the order in which `deal` needs it."""
@@ -93,7 +96,7 @@ class EpochPlan:
         streams = sorted(stream for share in shares for stream in share)
         held = dict.fromkeys(streams, (join([]), 0))
         for step in range(self.steps):
-            sizes, taken = self.sizes(step).tolist(), {}
+            sizes, taken = self.sizes(step), {}
             for stream in streams:
                 (histories, used), parts, missing = held[stream], [], sizes[stream]
                 while missing:
@@ -106,8 +109,8 @@ class EpochPlan:
 
 
 def load_piece(piece: Piece, history: int) -> Histories:
-    lists = read_block(piece.block)
-    shuffled = lists.take(np.random.default_rng(piece.seed).permutation(len(lists)))
+    sessions = Sessions.from_arrow(read_block(piece.block))
+    order = np.random.default_rng(piece.seed).permutation(len(sessions.offsets) - 1)
     # Half-overlapping windows: a long session costs at most twice as much per target as a short one.
-    histories = every_prefix(Sessions.from_arrow(shuffled), history, stride=(history + 1) // 2)
+    histories = every_prefix(sessions, history, (history + 1) // 2, order)
     return histories.part(piece.start, piece.stop)

@@ -3,6 +3,7 @@
 import numba
 import numpy as np
 
+from narm_dist.data.histories import ROWS
 from narm_dist.records import Histories, Windows
 
 
@@ -17,40 +18,43 @@ def lay_out(histories: Histories, targets: int = 0, positions: int = 0) -> tuple
     return rows, Windows(*windows)
 
 
-_READ_ONLY = numba.types.Array(numba.int32, 1, "C", readonly=True)
-
-
-@numba.njit((_READ_ONLY, _READ_ONLY, _READ_ONLY, numba.int64, numba.int64), cache=True, nogil=True)
+@numba.njit((ROWS, ROWS, ROWS, numba.int64, numba.int64), cache=True, nogil=True)
 def _lay_out(
     clicks: np.ndarray, end: np.ndarray, span: np.ndarray, targets: int, positions: int
 ) -> tuple[np.ndarray, ...]:
+    # Where a window opens cannot be predicted, so these loops do arithmetic on it instead of branching.
     at = np.zeros(targets, np.int32)
-    used, longest = 0, 1
+    used, longest, last_end, last_span = 0, 1, -1, 0
     for t in range(len(end)):
-        extends = t > 0 and end[t] == end[t - 1] + 1 and span[t] == span[t - 1] + 1
-        used += 1 if extends else span[t]
-        at[t], longest = used - 1, max(longest, span[t])
+        extends = (end[t] == last_end + 1) & (span[t] == last_span + 1)
+        used += span[t] - extends * last_span
+        at[t], longest, last_end, last_span = used - 1, max(longest, span[t]), end[t], span[t]
 
     size = max(used, positions)
     rows, spans = np.zeros(size, np.int32), np.zeros(size, np.int32)
-    length_from = np.zeros(size, np.int32)  # of the window that starts here, if one does
-    length_from[used:] = 1
-    filled = 0
+    opens, runs = np.empty(size + 1, np.int32), np.empty(size + 1, np.int32)
+    window, filled = -1, 0
     for t in range(len(end)):
-        for position in range(filled, at[t] + 1):
-            rows[position] = clicks[end[t] - 1 - at[t] + position]
-        filled = at[t] + 1
-        spans[at[t]] = length_from[filled - span[t]] = span[t]
+        last, first = at[t], at[t] + 1 - span[t]
+        window += first == filled
+        opens[window], runs[window], spans[last], rows[last] = first, span[t], span[t], clicks[end[t] - 1]
+        for position in range(filled, last):  # clicks that are context only
+            rows[position] = clicks[end[t] - 1 - last + position]
+        filled = last + 1
 
-    # A counting sort, longest first. Positions that start no window become empty windows at the end.
-    next_place = np.zeros(longest + 2, np.int32)
-    for position in range(size):
-        next_place[longest + 1 - length_from[position]] += 1
-    for index in range(longest):
-        next_place[index + 1] += next_place[index]
+    # A counting sort, longest first. The padding follows, and then empty windows.
+    next_place = np.zeros(longest + 1, np.int32)
+    for index in range(window + 1):
+        next_place[longest + 1 - runs[index]] += 1
+    next_place = next_place.cumsum()
     starts, lengths = np.zeros(size, np.int32), np.zeros(size, np.int32)
-    for position in range(size):
-        length = length_from[position]
-        starts[next_place[longest - length]], lengths[next_place[longest - length]] = position, length
-        next_place[longest - length] += 1
+    for index in range(window + 1):
+        place = next_place[longest - runs[index]]
+        starts[place], lengths[place], next_place[longest - runs[index]] = (
+            opens[index],
+            runs[index],
+            place + 1,
+        )
+    for index in range(size - used):
+        starts[window + 1 + index], lengths[window + 1 + index] = used + index, 1
     return rows, starts, lengths, spans, at

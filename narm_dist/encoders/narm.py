@@ -9,6 +9,7 @@ from narm_dist.encoders.encoder import Encoder
 from narm_dist.kernels.attention import energies, pool
 from narm_dist.kernels.dropout import dropout
 from narm_dist.kernels.gru import gru_states
+from narm_dist.kernels.length import with_length
 from narm_dist.kernels.rows import take_rows
 from narm_dist.records import Windows
 
@@ -46,7 +47,7 @@ class Narm(Encoder):
         if config.direct and self.attends and self.bilinear:
             queries = queries + pool(weights, inputs, windows.span)
         queries = take_rows(queries.float(), windows.at)
-        return config.cosine_scale * functional.normalize(queries) if config.cosine_scale else queries
+        return with_length(queries, config.cosine_scale) if config.cosine_scale else queries
 
     def attention(self, states: Tensor, span: Tensor) -> Tensor:
         """[P, history] weights, of the click at each position and of those before it."""
@@ -60,4 +61,4 @@ class Narm(Encoder):
 
     def outputs(self, vectors: Tensor) -> Tensor:
         vectors = vectors if self.bilinear else vectors[:, self.config.embedding :]
-        return functional.normalize(vectors) if self.config.cosine_scale else vectors
+        return with_length(vectors, 1) if self.config.cosine_scale else vectors

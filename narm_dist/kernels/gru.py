@@ -15,8 +15,9 @@ def gru_states(gru: nn.GRU, inputs: Tensor, windows: Windows) -> Tensor:
     kernels = fast_kernels("gru", inputs)
     if kernels is None:
         return plain_gru_states(gru, inputs, windows)
-    weight_in, weight, bias_in, bias = gru.parameters()
-    return Recurrence.apply(nn.functional.linear(inputs, weight_in, bias_in), weight, bias, windows, kernels)
+    device = inputs.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else inputs.dtype
+    return Recurrence.apply(inputs.to(dtype), *gru.parameters(), windows, kernels)
 
 
 def plain_gru_states(gru: nn.GRU, inputs: Tensor, windows: Windows) -> Tensor:
@@ -28,27 +29,34 @@ def plain_gru_states(gru: nn.GRU, inputs: Tensor, windows: Windows) -> Tensor:
 
 
 class Recurrence(torch.autograd.Function):
-    """The sequential part alone. What can be one large matrix product is left to torch."""
+    """Kernels do the sequential part alone. What can be one large matrix product is left to torch."""
 
     @staticmethod
     def forward(
-        ctx: Any, projected: Tensor, weight: Tensor, bias: Tensor, windows: Windows, kernels: ModuleType
+        ctx: Any,
+        inputs: Tensor,
+        weight_in: Tensor,
+        weight: Tensor,
+        bias_in: Tensor,
+        bias: Tensor,
+        windows: Windows,
+        kernels: ModuleType,
     ) -> Tensor:
-        positions, hidden = len(projected), weight.shape[1]
-        weight = weight.to(projected.dtype)
-        states, previous = projected.new_empty(positions, hidden), projected.new_empty(positions, hidden)
-        gates = projected.new_empty(
-            positions, 4, hidden
-        )  # reset, update, candidate, and the state's part in it
+        positions, hidden = len(inputs), weight.shape[1]
+        weight_in, weight = weight_in.to(inputs.dtype), weight.to(inputs.dtype)
+        projected = nn.functional.linear(inputs, weight_in, bias_in.to(inputs.dtype))
+        states, previous = inputs.new_empty(positions, hidden), inputs.new_empty(positions, hidden)
+        gates = inputs.new_empty(positions, 4, hidden)  # reset, update, candidate, and the state's part in it
         kernels.forward(projected, weight, bias, windows, states, previous, gates)
-        ctx.saved = weight, windows, previous, gates, kernels
+        ctx.saved = inputs, weight_in, weight, windows, previous, gates, kernels
         return states
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        weight, windows, previous, gates, kernels = ctx.saved
-        d_projected, d_recurrent = gates.new_empty(2, len(gates), len(weight))
+        inputs, weight_in, weight, windows, previous, gates, kernels = ctx.saved
+        d_projected, d_recurrent = both = gates.new_empty(2, len(gates), len(weight))
         kernels.backward(
             gradients[0].contiguous(), weight, windows, previous, gates, d_projected, d_recurrent
         )
-        return d_projected, d_recurrent.T @ previous, d_recurrent.sum(0, dtype=torch.float32), None, None
+        d_weights = d_projected.T @ inputs, d_recurrent.T @ previous
+        return d_projected @ weight_in, *d_weights, *both.sum(1, dtype=torch.float32), None, None

@@ -31,8 +31,12 @@ class Softmax(NamedTuple):
     most_items: int | None = None  # workers that pass the same number call `complete` equally often
 
 
-def softmax_gradients(softmax: Softmax) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns each query's log normaliser, and the gradients of their weighted sum for queries and items."""
+# Each query's log normaliser, and the gradients of their weighted sum: for the queries, and, when called for,
+# for the items. On a GPU that is a sweep of its own, which can overlap other work.
+Gradients = tuple[Tensor, Tensor, Callable[[], Tensor]]
+
+
+def softmax_gradients(softmax: Softmax) -> Gradients:
     kernels = fast_kernels("softmax", softmax.queries)
     return (in_chunks if kernels is None else kernels.softmax_gradients)(softmax)
 
@@ -52,7 +56,7 @@ def plain_exponentiate(scores: Tensor, sample: Sample | None) -> tuple[Tensor, T
 def in_chunks(
     softmax: Softmax,
     exponentiate: Callable[[Tensor, Sample | None], tuple[Tensor, Tensor]] = plain_exponentiate,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Gradients:
     """A few queries at a time, so that each score is computed once and serves both gradients."""
     queries, items, weights, complete, dtype, sample, most_items = softmax
     budget = CHUNK_BYTES if queries.is_cpu else 64 * CHUNK_BYTES
@@ -75,4 +79,4 @@ def in_chunks(
             d_columns.addmm_((shares * some).T, scores)
         else:
             d_columns += (shares * some).to(dtype).T @ scores
-    return normalisers, d_queries, d_columns.T
+    return normalisers, d_queries, lambda: d_columns.T

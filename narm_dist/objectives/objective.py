@@ -9,7 +9,7 @@ from narm_dist.records import Batch
 
 
 class Objective(Protocol):
-    def negatives(self, generator: np.random.Generator) -> np.ndarray:
+    def negatives(self, seed: tuple[int, ...]) -> np.ndarray:
         """The table rows that a step scores beside its targets; the same on every worker."""
 
     def __call__(self, queries: Tensor, candidates: Tensor, batch: Batch) -> Tensor:

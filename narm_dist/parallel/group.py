@@ -64,6 +64,10 @@ class Group:
         parts = [len(tensor) // self.size] * self.size
         return self.exchange(tensor, parts, parts).unflatten(0, (self.size, -1)).sum(0)
 
+    def norm(self, own: Tensor) -> Tensor:
+        """Of a vector whose parts on the workers have the given norms."""
+        return own if self.size == 1 else self.sum(own.square()).sqrt_()
+
     def logsumexp(self, tensor: Tensor) -> Tensor:
         """Elementwise, over workers."""
         return tensor if self.size == 1 else self.gather(tensor[None]).logsumexp(0)

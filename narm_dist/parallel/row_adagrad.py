@@ -8,7 +8,7 @@ from torch import Tensor
 from narm_dist.kernels.rows import add_rows
 from narm_dist.parallel.table import Table
 
-EPSILON = 1e-12
+EPSILON = 1e-12  # where the accumulators start
 import os
 
 
@@ -17,13 +17,13 @@ class RowGradient(NamedTuple):
         Tensor | None
     )  # in the shard; None for all of it. Where one recurs, only one of its rows is not zero.
     values: Tensor
-    squares: Tensor  # each row's squared norm
+    norms: Tensor  # of each row
 
 
 class RowAdagrad:
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.accumulators = table.shard.new_zeros(len(table.shard))
+        self.accumulators = table.shard.new_full((len(table.shard),), float(os.environ.get("EPS", EPSILON)))
         self._claims = table.shard.new_empty(len(table.shard), dtype=torch.int32)
 
     def collect(self) -> RowGradient:
@@ -39,22 +39,20 @@ class RowAdagrad:
             # so the host never waits for the device.
             self._claims[places] = torch.arange(len(places), dtype=torch.int32, device=places.device)
             summed = add_rows(torch.zeros_like(values), self._claims.index_select(0, places), values)
-        squares = torch.linalg.vector_norm(summed, dim=1).square_()
-        return RowGradient(places if whole is None else None, summed, squares)
+        norms = torch.linalg.vector_norm(summed, dim=1)
+        return RowGradient(places if whole is None else None, summed, norms)
 
     def update(self, gradient: RowGradient, scale: Tensor, rate: Tensor) -> None:
         """Takes one step with the gradient times `scale`."""
-        places, values, squares = gradient
-        gains = squares * (scale.square() / self.table.width)
+        (places, values, norms), table = gradient, self.table
+        norms = norms * scale
         if places is None:
-            totals = self.accumulators.add_(gains)
+            roots = self.accumulators.addcmul_(norms, norms, value=1 / table.width).rsqrt()
+            table.shard.addcmul_(values, roots.mul_(rate * scale)[:, None], value=-1)
         else:
-            totals = self.accumulators.index_add_(0, places, gains).index_select(0, places)
-        factors = (totals + float(os.environ.get("EPS", EPSILON))).rsqrt_().mul_(-rate * scale)[:, None]
-        if places is None:
-            self.table.shard.addcmul_(values, factors)
-        else:
-            add_rows(self.table.shard, places, values.mul_(factors))
+            self.accumulators.index_add_(0, places, norms.square_(), alpha=1 / table.width)
+            roots = self.accumulators.index_select(0, places).rsqrt_()
+            add_rows(table.shard, places, values.mul_(roots.mul_(-rate * scale)[:, None]))
 
 
 def _gradient(leaf: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from narm_dist.training.schedule import Epoch
 
 # Loads pieces for a given history length, and yields them in order, working ahead.
 Reader = Callable[[Iterator[Piece], int], Generator[Histories, None, None]]
+Step = tuple[int, tuple[Batch, ...]]  # the targets of all workers, and this worker's batches
 
 
 def read_in_threads(pieces: Iterator[Piece], history: int) -> Generator[Histories, None, None]:
@@ -33,6 +34,15 @@ def read_in_threads(pieces: Iterator[Piece], history: int) -> Generator[Historie
             yield loading.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def built_ahead(steps: Iterator[Step]) -> Generator[Step, None, None]:
+    """Makes each step's batches in a thread while the last step is being launched."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = deque(pool.submit(next, steps, None) for _ in range(2))
+        while (step := coming.popleft().result()) is not None:
+            coming.append(pool.submit(next, steps, None))
+            yield step
 
 
 class Feed:
@@ -54,11 +64,11 @@ class Feed:
         own = range(group.rank, streams, group.size)
         self.loaded = read((piece for epoch in epochs for piece in epoch.plan.pieces(own)), history)
 
-    def steps(self, epoch: Epoch) -> Iterator[tuple[int, tuple[Batch, ...]]]:
-        """Each step's target count over all workers, and this worker's batches. Take the epochs in order."""
+    def steps(self, epoch: Epoch) -> Iterator[Step]:
+        """Take the epochs in order."""
         plan = epoch.plan
         for step, shares in enumerate(plan.deal(self.shares, self.loaded)):
-            targets, negatives = int(plan.sizes(step).sum()), self.objective.negatives(plan.generator(step))
+            targets, negatives = sum(plan.sizes(step)), self.objective.negatives(plan.step_seed(step))
             yield (
                 targets,
                 tuple(self.batch(share, negatives, 1 / targets, epoch.pace(step)) for share in shares),

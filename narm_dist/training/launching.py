@@ -10,10 +10,10 @@ from narm_dist.records import Batch
 from narm_dist.training.engine import TorchEngine
 from narm_dist.training.learner import Learner
 
-Step = Callable[[tuple[Batch, ...]], None]
+Launch = Callable[[tuple[Batch, ...]], None]
 
 
-def launcher(learner: Learner) -> Step:
+def launcher(learner: Learner) -> Launch:
     """A function that takes a step on batches that are still on the host."""
     device = learner.group.device
     if device.type == "cuda" and isinstance(learner.engine, TorchEngine) and has_triton():
@@ -24,8 +24,9 @@ def launcher(learner: Learner) -> Step:
 class GraphedStep:
     """The first step of a new shape runs as usual, which compiles its kernels. The second is recorded."""
 
-    def __init__(self, step: Step, device: torch.device) -> None:
+    def __init__(self, step: Launch, device: torch.device) -> None:
         self.step, self.device = step, device
+        self.stream = torch.cuda.Stream(device, priority=-1)  # ahead of what a loss runs beside it
         self.sizes: list[int] = []
         self.graph: torch.cuda.CUDAGraph | None = None
 
@@ -39,6 +40,6 @@ class GraphedStep:
         self.buffer.copy_(pack(batches), non_blocking=True)
         if self.graph is None:
             self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
                 self.step(unpack(batches, self.buffer))
         self.graph.replay()

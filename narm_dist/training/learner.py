@@ -41,7 +41,7 @@ class Learner:
             else SampledSoftmax(popularity, config.loss.negatives, device, dtype)
         )
         # Tensors, so that a CUDA graph can change and read them.
-        self.pace, self.rate, self.loss, self.summed_loss = (torch.zeros((), device=device) for _ in range(4))
+        self.pace, self.rate, self.summed_loss = (torch.zeros((), device=device) for _ in range(3))
         self.row_optimizer = RowAdagrad(self.table)
         self.optimizer = Adam(
             self.encoder.parameters(), lr=self.rate, fused=True, capturable=device.type == "cuda"
@@ -53,14 +53,13 @@ class Learner:
         """Learns from this worker's share of one global batch. The host never waits for the device."""
         if not self.encoder.training:
             self.encoder.train()
-        self.loss.zero_()
         for batch in batches:
             vectors = self.table.lookup(batch.route)
             clicks, candidates = vectors.split([len(batch.windows.span), len(batch.candidates)])
             queries = self.engine.forward(clicks, batch.windows)
             loss = self.objective(queries, self.encoder.outputs(candidates), batch)
             self.engine.backward(loss)
-            self.loss += loss.detach()
+            self.summed_loss += loss.detach()
         self.pace = batches[0].pace[0]
         torch.mul(self.pace, self.config.learning_rate, out=self.rate)
         self.engine.step()
@@ -74,9 +73,17 @@ class Learner:
         engine, clip = self.engine, self.config.clip
         dense = [weights.grad for group in self.optimizer.param_groups for weights in group["params"]]
         rows = self.row_optimizer.collect()
-        squares = nn.utils.get_total_norm(dense).square() * (engine.averages_over**2 / engine.copies)
-        squares, loss = self.group.sum(torch.stack([squares + rows.squares.sum(), self.loss]))
-        self.summed_loss += loss + 0 * squares  # a gradient that is not finite shows in the loss at once
-        scale = (clip * squares.rsqrt()).clamp_(max=1) if clip else torch.ones_like(squares)
-        torch._foreach_mul_(dense, scale * engine.averages_over)
+        norms = [nn.utils.get_total_norm(dense), torch.linalg.vector_norm(rows.norms)]
+        if engine.averages_over > 1:
+            norms[0] = norms[0] * (engine.averages_over / engine.copies**0.5)
+        norm = self.group.norm(torch.hypot(*norms))
+        self.summed_loss.add_(norm - norm)  # a gradient that is not finite shows in the loss at once
+        scale = (clip / norm).clamp_(max=1) if clip else torch.ones_like(norm)
+        torch._foreach_mul_(dense, scale * engine.averages_over if engine.averages_over > 1 else scale)
         self.row_optimizer.update(rows, scale, self.pace * self.config.table_learning_rate)
+
+    def take_loss(self) -> float:
+        """The sum of the steps' losses since the last call. A collective, which waits for the device."""
+        loss = self.group.sum(self.summed_loss).item()
+        self.summed_loss.zero_()
+        return loss

@@ -14,14 +14,13 @@ from narm_dist.errors import NarmError
 from narm_dist.evaluation.metrics import Metrics, evaluate
 from narm_dist.evaluation.scorer import NeuralScorer
 from narm_dist.events import EpochEnd, Progress, Report
-from narm_dist.records import Batch
-from narm_dist.training.feed import Feed, Reader
+from narm_dist.training.feed import Feed, Reader, Step, built_ahead
 from narm_dist.training.launching import launcher
 from narm_dist.training.learner import Learner
 from narm_dist.training.schedule import Epoch, schedule
 
-# Reading the loss makes the host wait for a GPU. All workers read it at the same steps, so all stop together.
-STEPS_BETWEEN_READINGS = {"cpu": 1, "cuda": 64}
+# Reading the loss is a collective and waits for a GPU. All workers read it at the same steps, so all stop together.
+STEPS_BETWEEN_READINGS = {"cpu": 8, "cuda": 128}
 
 
 @dataclass
@@ -44,22 +43,25 @@ class Loop:
         passes, history = self.config.train.accumulation, learner.encoder.history
         with closing(Feed(self.epochs, learner.table, learner.objective, history, passes, self.read)) as feed:
             for epoch in self.epochs:
-                record = self.train(epoch, feed.steps(epoch))
+                import os
+
+                record = self.train(
+                    epoch, (built_ahead if os.environ.get("AHEAD") else iter)(feed.steps(epoch))
+                )
                 if epoch.validates:
                     record["validation"] = self.measure("validation", known_through="train")
                 records.append(record)
                 self.report(EpochEnd(kind="epoch", record=record))
         return records
 
-    def train(self, epoch: Epoch, steps: Iterator[tuple[int, tuple[Batch, ...]]]) -> dict[str, Any]:
+    def train(self, epoch: Epoch, steps: Iterator[Step]) -> dict[str, Any]:
         started, before, targets, summed_loss = time.perf_counter(), self.progress["done"], 0, 0.0
         every = STEPS_BETWEEN_READINGS[self.learner.group.device.type]
         for number, (count, batches) in enumerate(steps, 1):
             self.step(batches)
             targets += count
             if number % every == 0 or number == epoch.plan.steps:
-                summed_loss += self.learner.summed_loss.item()
-                self.learner.summed_loss.zero_()
+                summed_loss += self.learner.take_loss()
                 if not math.isfinite(summed_loss):
                     raise NarmError(
                         f"The loss turned NaN or infinite by step {number} of {epoch.name}. Lower "

@@ -19,6 +19,7 @@ class Hardware(NamedTuple):
     memory: int
     rates: dict[str, float]  # operations a second that our matrix products reach, by precision
     step_seconds: float  # the fixed cost of a step
+    target_seconds: float  # the cost of a target outside matrix products
     has_bf16: bool
 
     @classmethod
@@ -26,11 +27,17 @@ class Hardware(NamedTuple):
         if device.type == "cpu":
             has_bf16 = torch.cpu._is_avx512_bf16_supported()
             rates = {"fp32": 1e11, "bf16": 3e11 if has_bf16 else 1e10}
-            return cls("cpu", "the CPU", psutil.virtual_memory().total, rates, 2e-3, has_bf16)
+            return cls("cpu", "the CPU", psutil.virtual_memory().total, rates, 2e-3, 5e-6, has_bf16)
         card = torch.cuda.get_device_properties(device)
-        rate = card.multi_processor_count * (2e12 if card.major >= 9 else 1e12)
+        rate = card.multi_processor_count * (2.4e12 if card.major >= 9 else 1.2e12)
         return cls(
-            "cuda", card.name, card.total_memory, {"fp32": rate / 10, "bf16": rate}, 4e-4, card.major >= 8
+            "cuda",
+            card.name,
+            card.total_memory,
+            {"fp32": rate / 10, "bf16": rate},
+            3e-4,
+            3e-8,
+            card.major >= 8,
         )
 
 
@@ -88,11 +95,15 @@ class Size:
         sharers = self.workers if self.hardware.kind == "cpu" else 1
         return sharers * sum(self.memory().values()) <= self.hardware.memory
 
+    def operations(self) -> int:
+        """The fewest for one target: a multiply-add for each weight and score, forward and twice backward."""
+        (_, query, weights), loss = self.widths(), self.config.loss
+        return 6 * (weights + query * (self.items if loss.kind == "full" else loss.negatives))
+
     def epoch_seconds(self, targets: int) -> float:
         """Leaves out the exchange between workers."""
-        (_, query, weights), loss, train = self.widths(), self.config.loss, self.config.train
-        products = 3 if self.hardware.kind == "cpu" else 4  # a GPU computes the scores twice
-        scored = self.items if loss.kind == "full" else loss.negatives
-        operations = targets * (2 * products * query * scored + 12 * weights)
-        fixed = targets / int(train.batch_size) * self.hardware.step_seconds
-        return operations / self.hardware.rates[train.precision] / self.workers + fixed
+        train, hardware = self.config.train, self.hardware
+        products = self.operations() / hardware.rates[train.precision] / self.workers
+        return targets * (
+            products + hardware.target_seconds / self.workers + hardware.step_seconds / int(train.batch_size)
+        )

@@ -78,7 +78,7 @@ def test_running_out_of_memory_names_a_setting_that_fits(dataset, tmp_path, batc
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(0.01)
     try:
-        with pytest.raises(narm_dist.NarmError, match=r"Out of memory.*train\.accumulation=\d+"):
+        with pytest.raises(narm_dist.NarmError, match=r"Out of memory.*(fits with|or try) --"):
             narm_dist.train(
                 dataset,
                 tmp_path / "run",

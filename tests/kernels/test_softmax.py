@@ -27,7 +27,8 @@ def check(device, count, item_count, width, sampled, dtype=torch.float32, tolera
     problem = Softmax(
         queries, items, weights, lambda own, part: own.logaddexp(outside[part]), dtype, sample, item_count + 1
     )
-    assert_near(softmax_gradients(problem), expected, tolerance)
+    *results, item_gradient = softmax_gradients(problem)
+    assert_near([*results, item_gradient()], expected, tolerance)
 
 
 @pytest.mark.parametrize("sampled", [False, True])

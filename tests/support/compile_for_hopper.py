@@ -31,12 +31,14 @@ triton.runtime.driver.set_active(
 )
 windows = ragged_windows([5, 3], 4, torch.device("cpu"))
 for dtype, width in ((torch.bfloat16, 100), (torch.float32, 50)):
-    projected = torch.ones(len(windows.span), 3 * width, dtype=dtype, requires_grad=True)
-    states = Recurrence.apply(projected, torch.ones(3 * width, width), torch.ones(3 * width), windows, gru)
+    inputs = torch.ones(len(windows.span), 8, dtype=dtype)
+    states = Recurrence.apply(inputs, *torch.nn.GRU(8, width).parameters(), windows, gru)
     weights = Energies.apply(torch.stack([states] * 2, 1), torch.ones(width), windows.span, 4, attention)
     Pool.apply(weights, states, windows.span, attention).sum().backward()
     rows, vectors = torch.zeros(8, dtype=torch.int32), torch.ones(8, width)
     sample = Sample(torch.ones(8), rows, rows) if dtype == torch.bfloat16 else None
-    softmax.softmax_gradients(Softmax(vectors, vectors, torch.ones(8), lambda own, _: own, dtype, sample))
+    softmax.softmax_gradients(Softmax(vectors, vectors, torch.ones(8), lambda own, _: own, dtype, sample))[
+        2
+    ]()
 top_k.merge_top_k(no_best(2, 1, torch.device("cpu")), torch.ones(2, 128), torch.ones(1024, 128), range(1024))
 print(json.dumps(shared_memory))

@@ -76,8 +76,7 @@ def observe(group, dataset, case, with_deepspeed):
     feed = Feed(epochs, learner.table, learner.objective, 5, config.train.accumulation, read_in_threads)
     for _, batches in islice(feed.steps(epochs[0]), STEPS):
         step(batches)
-        trace.append((learner.summed_loss.item(), seen["dense"].cpu(), seen["table"].cpu()))
-        learner.summed_loss.zero_()
+        trace.append((learner.take_loss(), seen["dense"].cpu(), seen["table"].cpu()))
     feed.close()
     return trace, learner.encoder.state_dict(), learner.table.shard
 
@@ -92,7 +91,7 @@ def defined(dataset, case):
     streams, steps = range(epoch.plan.streams), []
     dealt = epoch.plan.deal([streams], (load_piece(piece, 5) for piece in epoch.plan.pieces(streams)))
     for number, (histories,) in enumerate(islice(dealt, STEPS)):
-        negatives = start.objective.negatives(epoch.plan.generator(number)).tolist() or None
+        negatives = start.objective.negatives(epoch.plan.step_seed(number)).tolist() or None
         steps.append(
             (histories_as_lists(histories), histories.targets.tolist(), negatives, epoch.pace(number))
         )

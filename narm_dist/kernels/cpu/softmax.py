@@ -10,13 +10,13 @@ from torch import Tensor
 
 from narm_dist.kernels.cpu.elementary import bits_of_float, exp, f32, float_of_bits
 from narm_dist.kernels.cpu.launch import inlined, launch, parallel, routine
-from narm_dist.kernels.softmax import Sample, Softmax, in_chunks
+from narm_dist.kernels.softmax import Gradients, Sample, Softmax, in_chunks
 
 Array = np.ndarray
 _NO_SAMPLE = Sample(torch.empty(0), torch.empty(0, dtype=torch.int32), torch.empty(0, dtype=torch.int32))
 
 
-def softmax_gradients(softmax: Softmax) -> tuple[Tensor, Tensor, Tensor]:
+def softmax_gradients(softmax: Softmax) -> Gradients:
     return in_chunks(softmax, exponentiate)
 
 
