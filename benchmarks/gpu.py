@@ -120,7 +120,7 @@ class Benchmark:
         """The product's loop, without saving a model that may be larger than the disk."""
         config = load_config(settings=LARGE).changed(settings)
         learner = Learner(config, Popularity.of(dataset, config.loss.popularity_power), Group(CARD))
-        loop = Loop(config, dataset, learner, read_in_threads, ignore)
+        loop = Loop(config, dataset, learner, read_in_threads, ignore, save=lambda _: None)
         return loop, steady_speed(loop.run())
 
     def show_evaluation(self, loop: Loop, at_least: float | None = None) -> None:
@@ -174,7 +174,7 @@ class Benchmark:
         self.board.show("100 million items on one card: targets/s", speed)
         self.show_evaluation(loop, at_least=50)
         self.board.show("  peak memory, GB", torch.cuda.max_memory_allocated() / 1e9)
-        estimate = sum(Size(loop.config, loop.learner.table.items, Hardware.of(CARD)).memory().values())
+        estimate = Size(loop.config, loop.learner.table.items, Hardware.of(CARD)).total
         self.board.show("  as `narm plan` estimates it, GB", estimate / 1e9)
 
 

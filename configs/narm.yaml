@@ -33,5 +33,9 @@ train:
   accumulation: 1         # split each step into this many passes: same result, less memory
   zero_stage: 0           # DeepSpeed's ZeRO stage for the encoder, with --workers: 0, 1 or 2
 
+checkpoint:
+  every_seconds: 600      # the same command resumes from the newest whole one
+  keep: 2
+
 evaluation:
   cutoffs: [5, 10, 20]    # each k of Recall@k, MRR@k and NDCG@k

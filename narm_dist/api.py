@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from upath import UPath
 
-from narm_dist.config import DEFAULT_PRESET, load_config
+from narm_dist.config import DEFAULT_PRESET, MAX_WORKERS, load_config
 from narm_dist.data.dataset import MANIFEST, Dataset
 from narm_dist.data.options import PrepareOptions
 from narm_dist.errors import NarmError
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from narm_dist.serving.model import Model
 
 Paths = PathLike | Sequence[PathLike]
-MAX_WORKERS = 1024
 
 
 @dataclass(frozen=True)
@@ -111,10 +110,11 @@ def evaluate(
     from narm_dist.evaluation import metrics
     from narm_dist.serving.saved_model import SavedModel
 
-    config = SavedModel.open(model).config
-    config = config.changed({"evaluation.cutoffs": list(cutoffs)}) if cutoffs else config
+    checked = load_config(settings={"evaluation.cutoffs": list(cutoffs) or SavedModel.open(model).cutoffs})
     loaded = load(model, device)
-    result = metrics.evaluate(loaded.scorer, _test_sessions(loaded, data, options), config.evaluation.cutoffs)
+    result = metrics.evaluate(
+        loaded.scorer, _test_sessions(loaded, data, options), checked.evaluation.cutoffs
+    )
     if not result["cases"]:
         raise NarmError("There is nothing to score: no test session has two clicks.")
     return result

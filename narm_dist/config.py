@@ -13,7 +13,12 @@ from narm_dist.storage import PathLike, locate
 
 DEFAULT_PRESET = "narm"
 PRESETS = Path(__file__).with_name("presets")
-MAX_K = 10_000
+MAX_K, MAX_WORKERS = 10_000, 1024
+# These change how a run is carried out, and its result by rounding at most, so a run may resume with other values.
+FREE_TO_CHANGE = (
+    *("train.device", "train.precision", "train.accumulation", "train.zero_stage"),
+    *("checkpoint.every_seconds", "checkpoint.keep"),
+)
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -59,6 +64,11 @@ class TrainConfig(Section):
     zero_stage: Annotated[int, Field(ge=0, le=2)]
 
 
+class CheckpointConfig(Section):
+    every_seconds: Amount
+    keep: Annotated[int, Field(ge=1)]
+
+
 class EvaluationConfig(Section):
     cutoffs: Annotated[list[Annotated[int, Field(ge=1, le=MAX_K)]], Field(min_length=1)]
 
@@ -68,6 +78,7 @@ class Config(Section):
     model: ModelConfig
     loss: LossConfig
     train: TrainConfig
+    checkpoint: CheckpointConfig
     evaluation: EvaluationConfig
 
     def flat(self) -> dict[str, Any]:

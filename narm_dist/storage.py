@@ -11,6 +11,10 @@ from narm_dist.errors import NarmError
 PathLike = str | os.PathLike[str] | UPath
 
 
+class DamagedDocument(NarmError):
+    pass
+
+
 def locate(path: PathLike) -> UPath:
     """An absolute path, since workers run in other directories."""
     located = UPath(path)
@@ -34,7 +38,7 @@ def read_json(path: UPath, newest_format: int) -> dict[str, Any]:
         document = json.loads(path.read_bytes())
         version = int(document["format"])
     except (ValueError, KeyError, TypeError) as error:
-        raise NarmError(f"{path} is damaged or was not written by narm-dist ({error!r}).") from None
+        raise DamagedDocument(f"{path} is damaged or was not written by narm-dist ({error!r}).") from None
     if version > newest_format:
         raise NarmError(
             f"{path} has format {version}, and this release reads up to {newest_format}. Upgrade narm-dist."

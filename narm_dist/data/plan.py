@@ -5,11 +5,12 @@ takes the next few targets from each stream, and workers share out the streams. 
 data set's manifest, so no worker has to ask another how much it has.
 """
 
+import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -40,37 +41,37 @@ class EpochPlan:
     blocks: Sequence[Block]
     batch_size: int
     seed: tuple[int, ...]
+    first_step: int = 0  # `pieces` and `deal` leave out the steps before it
 
     @cached_property
-    def edges(self) -> np.ndarray:
-        """Stream s holds the targets `edges[s]:edges[s + 1]` of the epoch."""
-        targets, streams = sum(block.targets for block in self.blocks), stream_count(self.batch_size)
-        return np.arange(streams + 1, dtype=np.int64) * targets // streams
-
-    @property
-    def streams(self) -> int:
-        return len(self.edges) - 1
-
-    @property
     def targets(self) -> int:
-        return int(self.edges[-1])
+        return sum(block.targets for block in self.blocks)
+
+    @cached_property
+    def streams(self) -> int:
+        return stream_count(self.batch_size)
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """Stream s holds the targets `edges[s]:edges[s + 1]` of the epoch."""
+        return [stream * self.targets // self.streams for stream in range(self.streams + 1)]
+
+    @cached_property
+    def steps(self) -> int:
+        return -(-self.targets // (self.batch_size - self.batch_size % self.streams))
 
     @property
     def quota(self) -> int:
         """The most that a step takes from one stream."""
-        return self.batch_size // self.streams
+        return -(-self.targets // (self.streams * self.steps))
 
-    @cached_property
-    def steps(self) -> int:
-        return -(-self.targets // (self.streams * self.quota))
+    def reached(self, step: int) -> list[int]:
+        """Where each stream stands as this step begins. Steps are even: there is no short last one."""
+        return [low - (high - low) * step // -self.steps for low, high in pairwise(self.edges)]
 
     def sizes(self, step: int) -> list[int]:
-        """How many targets this step takes from each stream. Steps are even: there is no short last one."""
-        return [length * step // -self.steps - length * (step + 1) // -self.steps for length in self.lengths]
-
-    @cached_property
-    def lengths(self) -> list[int]:
-        return np.diff(self.edges).tolist()
+        """How many targets this step takes from each stream."""
+        return list(map(operator.sub, self.reached(step + 1), self.reached(step)))
 
     def step_seed(self, step: int) -> tuple[int, ...]:
         """For what all workers draw alike in a step."""
@@ -80,22 +81,28 @@ class EpochPlan:
         """What these streams read, in the order in which `deal` needs it."""
         order = np.random.default_rng(self.seed).permutation(len(self.blocks)).tolist()
         bounds = list(accumulate((self.blocks[index].targets for index in order), initial=0))
-        pieces = []
+        pieces, reached = [], self.reached(self.first_step)
         for stream in streams:
-            low, high = self.edges[stream : stream + 2].tolist()
+            low, high = self.edges[stream : stream + 2]
             for place in range(bisect_right(bounds, low) - 1, bisect_left(bounds, high)):
-                start, stop, index = max(low, bounds[place]), min(high, bounds[place + 1]), order[place]
+                start, stop, index = (
+                    max(reached[stream], bounds[place]),
+                    min(high, bounds[place + 1]),
+                    order[place],
+                )
                 if start < stop:
                     step = (start - low) * self.steps // (high - low)
                     within = start - bounds[place], stop - bounds[place]
                     pieces.append(Piece(self.blocks[index], (*self.seed, 1 + index), *within, stream, step))
         return sorted(pieces, key=lambda piece: (piece.first_step, piece.stream))
 
-    def deal(self, shares: Sequence[Sequence[int]], loaded: Iterator[Histories]) -> Iterator[list[Histories]]:
-        """For each step, the histories of each share of streams. `loaded` holds their `pieces`, in order."""
+    def deal(
+        self, shares: Sequence[Sequence[int]], loaded: Iterator[Histories]
+    ) -> Iterator[tuple[int, list[Histories]]]:
+        """Each step's target count, and the histories of each share of streams. `loaded` yields their `pieces`."""
         streams = sorted(stream for share in shares for stream in share)
         held = dict.fromkeys(streams, (join([]), 0))
-        for step in range(self.steps):
+        for step in range(self.first_step, self.steps):
             sizes, taken = self.sizes(step), {}
             for stream in streams:
                 (histories, used), parts, missing = held[stream], [], sizes[stream]
@@ -105,7 +112,7 @@ class EpochPlan:
                     parts.append(histories.part(used, used + missing))
                     used, missing = used + parts[-1].size, missing - parts[-1].size
                 held[stream], taken[stream] = (histories, used), parts
-            yield [join([part for stream in share for part in taken[stream]]) for share in shares]
+            yield sum(sizes), [join([part for stream in share for part in taken[stream]]) for share in shares]
 
 
 def load_piece(piece: Piece, history: int) -> Histories:

@@ -50,12 +50,12 @@ class Group:
     def gather_counts(self, count: int) -> list[int]:
         return self.gather(torch.tensor([count])).tolist()
 
-    def first_workers(self, value: Value) -> Value:
-        """The first worker's value, on every worker."""
-        box = [value]
+    def gather_values(self, value: Value) -> list[Value]:
+        """Every worker's small Python value, in rank order."""
+        values = [value] * self.size
         if self.size > 1:
-            dist.broadcast_object_list(box, 0, self.on_host, torch.device("cpu"))
-        return box[0]
+            dist.all_gather_object(values, value, self.on_host)
+        return values
 
     def scatter_sum(self, tensor: Tensor) -> Tensor:
         """The sum over workers of this worker's equal part of the rows: the transpose of `gather`."""

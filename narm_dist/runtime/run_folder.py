@@ -9,7 +9,7 @@ from typing import Any
 
 from upath import UPath
 
-from narm_dist.config import Config
+from narm_dist.config import FREE_TO_CHANGE, Config
 from narm_dist.errors import NarmError
 from narm_dist.storage import read_json, write_json
 
@@ -30,6 +30,10 @@ class RunFolder:
         return self.path / MODEL
 
     @property
+    def checkpoints(self) -> UPath:
+        return self.path / "checkpoints"
+
+    @property
     def log(self) -> UPath:
         return self.path / LOG
 
@@ -43,9 +47,9 @@ class RunFolder:
         path.mkdir(parents=True, exist_ok=True)
         with _locked(path):
             if (path / MANIFEST).exists():
-                earlier = Config.model_validate(self._manifest()["config"]).flat()
+                earlier = self._manifest()["settings"]
                 for key, value in config.flat().items():
-                    if earlier[key] != value:
+                    if earlier[key] != value and key not in FREE_TO_CHANGE:
                         raise self._taken(f"its {key} is {earlier[key]}, not {value}")
             elif others := sorted({entry.name for entry in _entries(path)} - {DATA, LOG}):
                 raise NarmError(f"{path} already holds {others[0]}. --out needs a new or empty folder.")
@@ -60,19 +64,22 @@ class RunFolder:
     def claim(self, config: Config, fingerprint: str) -> Iterator[None]:
         """Records whose folder this is. A run that fails with nothing saved gives it up again."""
         if not (self.path / MANIFEST).exists():
-            manifest = {"format": FORMAT, "config": config.model_dump(), "fingerprint": fingerprint}
+            manifest = {"format": FORMAT, "settings": config.flat(), "fingerprint": fingerprint}
             write_json(self.path / MANIFEST, manifest)
         elif self._manifest()["fingerprint"] != fingerprint:
             raise self._taken("it has other data")
         try:
             yield
         except BaseException:
-            if not self.model.exists():
+            self.path.fs.invalidate_cache()
+            if not (self.model.exists() or self.checkpoints.exists()):
                 (self.path / MANIFEST).unlink()
             raise
 
     def finish(self, metrics: dict[str, Any]) -> None:
         write_json(self.path / METRICS, {"format": FORMAT, **metrics})
+        if self.checkpoints.exists():
+            self.path.fs.rm(self.checkpoints.path, recursive=True)
 
     def metrics(self) -> dict[str, Any] | None:
         """None until the run has finished."""

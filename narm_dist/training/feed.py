@@ -60,15 +60,15 @@ class Feed:
         # Each pass of gradient accumulation takes a share of the streams, just as another worker would.
         shares = group.size * passes
         self.shares = [range(group.rank + n * group.size, streams, shares) for n in range(passes)]
-        self.targets = -(-streams // shares) * epochs[0].plan.quota
+        self.targets = -(-streams // shares) * max(epoch.plan.quota for epoch in epochs)
         own = range(group.rank, streams, group.size)
         self.loaded = read((piece for epoch in epochs for piece in epoch.plan.pieces(own)), history)
 
     def steps(self, epoch: Epoch) -> Iterator[Step]:
         """Take the epochs in order."""
         plan = epoch.plan
-        for step, shares in enumerate(plan.deal(self.shares, self.loaded)):
-            targets, negatives = sum(plan.sizes(step)), self.objective.negatives(plan.step_seed(step))
+        for step, (targets, shares) in enumerate(plan.deal(self.shares, self.loaded), plan.first_step):
+            negatives = self.objective.negatives(plan.step_seed(step))
             yield (
                 targets,
                 tuple(self.batch(share, negatives, 1 / targets, epoch.pace(step)) for share in shares),

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
 from narm_dist.config import Config
@@ -22,18 +23,25 @@ MakeEngine = Callable[[nn.Module, Optimizer], Engine]
 
 class Learner:
     def __init__(
-        self, config: Config, popularity: Popularity, group: Group, make_engine: MakeEngine = TorchEngine
+        self,
+        config: Config,
+        popularity: Popularity,
+        group: Group,
+        make_engine: MakeEngine = TorchEngine,
+        weights: dict[str, Tensor] | None = None,
     ) -> None:
-        """`config` has no `auto` left in it."""
-        self.config, self.group, device = config.train, group, group.device
+        """`config` has no `auto` left in it. With a checkpoint's encoder `weights`, the table is left for it to fill."""
+        self.config, self.seed, self.group, device = config.train, config.seed, group, group.device
         dtype = torch.bfloat16 if config.train.precision == "bf16" else torch.float32
 
-        torch.manual_seed(config.seed)
+        torch.default_generator.manual_seed(config.seed)
         self.encoder = build_encoder(config.model).to(device)
         self.encoder.training_dtype = dtype
         self.table = Table(int(popularity.edges[-1]), self.encoder.width, group)
-        self.table.initialise(config.seed, config.model.initial_scale)
-        torch.manual_seed(config.seed + (group.rank + 1 << 32))  # each worker draws its own dropout
+        if weights is None:
+            self.table.initialise(config.seed, config.model.initial_scale)
+        else:
+            self.encoder.load_state_dict(weights)
 
         self.objective: Objective = (
             FullSoftmax(self.table, self.encoder.outputs, dtype)
@@ -81,6 +89,10 @@ class Learner:
         scale = (clip / norm).clamp_(max=1) if clip else torch.ones_like(norm)
         torch._foreach_mul_(dense, scale * engine.averages_over if engine.averages_over > 1 else scale)
         self.row_optimizer.update(rows, scale, self.pace * self.config.table_learning_rate)
+
+    def seed_dropout(self, epoch: int, step: int) -> None:
+        seed = int(np.random.SeedSequence((self.seed, self.group.rank, epoch, step)).generate_state(1)[0])
+        (torch.cuda.manual_seed if self.table.shard.is_cuda else torch.default_generator.manual_seed)(seed)
 
     def take_loss(self) -> float:
         """The sum of the steps' losses since the last call. A collective, which waits for the device."""

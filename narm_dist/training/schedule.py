@@ -1,5 +1,6 @@
 """What a run passes over, in order, and at what pace."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ class Epoch(NamedTuple):
 
     def pace(self, step: int) -> float:
         return self.first_pace + (self.last_pace - self.first_pace) * step / self.plan.steps
+
+    def resumed(self, steps_taken: int) -> "Epoch":
+        return self._replace(plan=replace(self.plan, first_step=steps_taken))
 
 
 def schedule(config: Config, dataset: Dataset) -> list[Epoch]:

@@ -90,10 +90,12 @@ class Size:
         }
 
     @property
+    def total(self) -> int:
+        return sum(self.memory().values())
+
+    @property
     def fits(self) -> bool:
-        """CPU workers are taken to share this machine's memory; GPU workers have a card each."""
-        sharers = self.workers if self.hardware.kind == "cpu" else 1
-        return sharers * sum(self.memory().values()) <= self.hardware.memory
+        return self.total <= self.hardware.memory
 
     def operations(self) -> int:
         """The fewest for one target: a multiply-add for each weight and score, forward and twice backward."""

@@ -1,5 +1,7 @@
 """Whole runs on a CUDA device. The kernels' and the learner's own GPU tests sit beside their CPU ones."""
 
+import gc
+
 import pytest
 import torch
 
@@ -10,6 +12,7 @@ from narm_dist.training.feed import Feed, read_in_threads
 from narm_dist.training.launching import launcher
 from narm_dist.training.schedule import schedule
 from tests.support.datasets import chain_sessions, write_dataset
+from tests.support.runs import table_of, train_until
 from tests.support.tensors import assert_near
 from tests.training.test_learner import SMALL, config_of, learner_for
 
@@ -21,10 +24,6 @@ SETTINGS = SMALL | {"train.epochs": 2, "train.batch_size": 240}
 def dataset(tmp_path_factory):
     splits = (chain_sessions(count, 53, seed) for seed, count in enumerate((600, 60, 200)))
     return write_dataset(tmp_path_factory.mktemp("cuda") / "data", *splits, block_sessions=100)
-
-
-def table_of(run):
-    return narm_dist.load(run, "cpu").scorer.table.shard
 
 
 @pytest.mark.parametrize("loss", ["full", "sampled"])
@@ -73,16 +72,25 @@ def test_a_step_never_waits_for_the_device(dataset, case):
     assert step.graph is not None and not torch.equal(before, learner.table.shard)
 
 
-@pytest.mark.parametrize("batch_size", [1 << 22, 1 << 17], ids=["foreseen", "met on the way"])
-def test_running_out_of_memory_names_a_setting_that_fits(dataset, tmp_path, batch_size):
+@pytest.mark.parametrize("devices", [("cpu", "cuda", "cpu"), ("cuda", "cpu", "cuda")], ids="-".join)
+def test_a_checkpoint_moves_between_devices(dataset, tmp_path, devices):
+    settings = SETTINGS | {"train.epochs": 3, "checkpoint.every_seconds": 0}
+    unbroken = narm_dist.train(dataset, tmp_path / "unbroken", settings=settings | {"train.device": "cpu"})
+    for device in devices[:-1]:
+        train_until(2, dataset, tmp_path / "moved", settings=settings | {"train.device": device})
+    moved = narm_dist.train(dataset, tmp_path / "moved", settings=settings | {"train.device": devices[-1]})
+    assert_near([table_of(moved)], [table_of(unbroken)], 2e-3)
+    assert moved.metrics["train"]["targets"] == unbroken.metrics["train"]["targets"]
+
+
+def test_running_out_of_memory_names_a_setting_to_try(dataset, tmp_path):
+    gc.collect()
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(0.01)
+    torch.cuda.set_per_process_memory_fraction(1e-4)
     try:
-        with pytest.raises(narm_dist.NarmError, match=r"Out of memory.*(fits with|or try) --"):
+        with pytest.raises(narm_dist.NarmError, match=r"Out of memory.*--set train\.accumulation=2"):
             narm_dist.train(
-                dataset,
-                tmp_path / "run",
-                settings={"train.batch_size": batch_size, "loss.kind": "sampled", "model.embedding": 4096},
+                dataset, tmp_path / "run", settings={"model": {"embedding": 4096, "hidden": 4096}}
             )
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)

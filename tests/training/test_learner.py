@@ -90,7 +90,7 @@ def defined(dataset, case):
     start, epoch = learner_for(config, dataset, Group(torch.device("cpu"))), schedule(config, dataset)[0]
     streams, steps = range(epoch.plan.streams), []
     dealt = epoch.plan.deal([streams], (load_piece(piece, 5) for piece in epoch.plan.pieces(streams)))
-    for number, (histories,) in enumerate(islice(dealt, STEPS)):
+    for number, (_, (histories,)) in enumerate(islice(dealt, STEPS)):
         negatives = start.objective.negatives(epoch.plan.step_seed(number)).tolist() or None
         steps.append(
             (histories_as_lists(histories), histories.targets.tolist(), negatives, epoch.pace(number))

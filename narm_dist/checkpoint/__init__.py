@@ -1,0 +1,1 @@
+"""Tensors on disk, written and read by any number of workers."""

@@ -1,0 +1,52 @@
+"""What to tell a user whose run does not fit in memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from narm_dist.config import MAX_WORKERS
+from narm_dist.errors import NarmError
+from narm_dist.training.sizing import Size
+
+
+@contextmanager
+def explaining_shortage(size: Size) -> Iterator[None]:
+    try:
+        # Refused beforehand where there is no doubt: on a CPU the system would kill us without a word.
+        if size.memory()["item table"] > size.hardware.memory:
+            raise MemoryError
+        yield
+    except (MemoryError, torch.OutOfMemoryError):
+        raise NarmError(
+            f"Out of memory on {size.hardware.name}: this run needs about {size.total / 1e9:.1f} GB a worker, "
+            f"and there are {size.hardware.memory / 1e9:.1f} GB. {remedy(size)}"
+        ) from None
+
+
+def remedy(size: Size) -> str:
+    """The least drastic settings that fit, in words."""
+    config = size.config
+
+    def first_fitting(key: str, values: list[Any]) -> list[str]:
+        fitting = (value for value in values if replace(size, config=config.changed({key: value})).fits)
+        return [f"--set {key}={value}" for value in fitting][:1]
+
+    if size.fits:
+        passes = 2 * config.train.accumulation
+        return f"Something else may be using that memory. Free it, or try --set train.accumulation={passes}."
+    workers = (count for count in range(size.workers, MAX_WORKERS + 1) if replace(size, workers=count).fits)
+    spread = next(workers, None)
+    ways = (
+        first_fitting("train.accumulation", [2, 3, 4, 6, 12])
+        or first_fitting("loss.kind", ["sampled"])
+        or [f"--workers {spread} on as many such devices"] * bool(spread)
+        + first_fitting("model.embedding", [512, 256, 128, 96, 64, 48, 32, 16, 8])
+    )
+    return (
+        f"It fits with {', or with '.join(ways)}."
+        if ways
+        else "Use more machines, or a smaller model and batch."
+    )
