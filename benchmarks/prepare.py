@@ -96,8 +96,10 @@ def is_right(dataset: Dataset, settings: argparse.Namespace) -> bool:
         pq.read_table(dataset.vocabulary.path)["item_id"].combine_chunks(),
         pa.array(map(str, written)),
     )
-    stored = pq.read_table(dataset.blocks("train")[0].path, columns=["session_id", "items"])
-    sample = stored.filter(pc.is_in(stored["session_id"], wanted))[:2000].to_pylist()
+    files = dict.fromkeys(block.path for block in dataset.blocks("train"))
+    tables = (pq.read_table(path, columns=["session_id", "items"]) for path in files)
+    found = (table.filter(pc.is_in(table["session_id"], wanted)) for table in tables)
+    sample = next((table[:2000].to_pylist() for table in found if len(table)), [])
     manifest = dataset.manifest
     targets = sum(dataset.targets(split) for split in manifest["splits"])
     return (

@@ -41,8 +41,10 @@ def id_sql(table: Table, column: Column, role: str, value: str) -> str:
     # One missing id makes pandas write a whole column of integers as 12.0.
     floats = bool(ids) and all(re.fullmatch(r"\d+\.0", text) for text in ids)
     text = rf"regexp_replace({value}, '^(\d+)\.0$', '\1')" if floats else value
-    return rf"""CASE WHEN contains({value}, '+') AND regexp_full_match({value}, '{_ROUNDED}') THEN {refusal}
-        WHEN ascii({value}) BETWEEN 48 AND 57 OR {value} NOT IN ({missing}) THEN {text} END"""
+    # Most ids take the first branch, which is cheap.
+    return rf"""CASE WHEN ascii({value}) BETWEEN 48 AND 57 AND NOT contains({value}, '+') THEN {text}
+        WHEN {value} LIKE '%+%' AND regexp_full_match({value}, '{_ROUNDED}') THEN {refusal}
+        WHEN {value} NOT IN ({missing}) THEN {value} END"""
 
 
 def has_integer_ids(column: Column) -> bool:

@@ -20,7 +20,7 @@ from upath import UPath
 from narm_dist.errors import NarmError
 
 LONGEST_LINE = 1 << 24
-_CHUNK = 1 << 20
+_CHUNK = 1 << 17  # stays in the cache
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 

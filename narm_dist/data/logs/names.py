@@ -22,6 +22,7 @@ _USUAL = {
     "order": ["timeframe", "(click|event)?(order|seq|sequence|step)"],
     "event": ["event(type|name)", "event", "action(type)?|behaviou?r(type)?", "type"],
 }
+_ANY_USUAL = re.compile("|".join(pattern for patterns in _USUAL.values() for pattern in patterns))
 
 
 def plain(name: str) -> str:
@@ -36,4 +37,4 @@ def likelihood(role: str, name: str) -> int:
 
 
 def is_usual(name: str) -> bool:
-    return any(likelihood(role, name) for role in _USUAL)
+    return bool(_ANY_USUAL.fullmatch(plain(name)))

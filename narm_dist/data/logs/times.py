@@ -106,7 +106,7 @@ def _number(column: Column, unit: int) -> str:
     exact = f"(TRY_CAST(replace(time::VARCHAR, ',', '.') AS DECIMAL(28, 9)) * {unit})::BIGINT"
     if not pa.types.is_string(column.type):
         return f"TRY({exact})"
-    return f"TRY(CASE WHEN contains(time, '.') OR contains(time, ',') THEN {exact} ELSE {whole} END)"
+    return f"TRY(coalesce(CASE WHEN NOT contains(time, '.') THEN {whole} END, {exact}))"
 
 
 def _numeric(table: Table, column: Column, numbers: list[str]) -> tuple[str, str]:

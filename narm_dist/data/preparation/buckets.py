@@ -212,6 +212,6 @@ def load_bucket(pieces: list[Piece]) -> pa.Table:
                 )
                 batches += [pa.ipc.read_record_batch(message, piece.schema) for message in messages]
         table = pa.Table.from_batches(batches, piece.schema)
-        rows = table["row"].to_numpy() + piece.first_row
-        tables.append(table.drop_columns("row").append_column("row", [rows]))
-    return pa.concat_tables(tables)
+        rows = pc.add(table["row"], piece.first_row) if piece.first_row else table["row"]
+        tables.append(table.drop_columns("row").append_column("row", rows))
+    return pa.concat_tables(tables).combine_chunks()

@@ -23,11 +23,32 @@ class Grouped(NamedTuple):
 
 def encode(ids: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """Codes by first appearance, -1 for null, and the ids that they stand for."""
-    encoded = ids.dictionary_encode()
+    numbers = _plain_numbers(ids)
+    encoded = (ids if numbers is None else numbers).dictionary_encode()
     if not encoded.num_chunks:
         return np.empty(0, np.int32), pa.array([], ids.type)
     codes = pa.concat_arrays([chunk.indices for chunk in encoded.chunks])
-    return _filled(codes, -1), encoded.chunks[-1].dictionary
+    return _filled(codes, -1), encoded.chunks[-1].dictionary.cast(ids.type)
+
+
+def _plain_numbers(ids: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """The ids as integers, which hash twice as fast, if each is written exactly as its integer would be."""
+    if not pa.types.is_string(ids.type):
+        return None
+    for chunk in ids.chunks:
+        _, bounds, text = chunk.buffers()
+        bounds = np.frombuffer(bounds, np.int32, len(chunk) + 1, 4 * chunk.offset)
+        text, sizes = np.frombuffer(text or b"", np.uint8), np.diff(bounds)
+        if chunk.null_count or not len(chunk) or sizes.min() < 1 or sizes.max() > 18:
+            return None
+        own = text[bounds[0] : bounds[-1]]
+        if (
+            own.min() < ord("0")
+            or own.max() > ord("9")
+            or np.any((text[bounds[:-1]] == ord("0")) & (sizes > 1))
+        ):
+            return None
+    return ids.cast(pa.int64())
 
 
 def _filled(values: pa.Array | pa.ChunkedArray, filler: int) -> np.ndarray:
