@@ -21,8 +21,8 @@ loss:
   popularity_power: 0.5
 
 train:
-  epochs: 10
+  epochs: 12
   batch_size: 512
   learning_rate: 0.001
-  table_learning_rate: 0.05
+  table_learning_rate: 0.5
   schedule: linear

@@ -24,8 +24,8 @@ train:
   epochs: 5
   catch_up: 2             # closing passes over the validation slice, the newest sessions; 0 for none
   batch_size: auto        # most targets a step, over all workers; auto grows with the data
-  learning_rate: 0.002    # Adam, for the encoder
-  table_learning_rate: 0.05  # row-wise Adagrad, for the item table
+  learning_rate: 0.004    # Adam, for the encoder
+  table_learning_rate: 0.1   # row-wise Adagrad, for the item table
   schedule: linear        # the rates fall to zero, or stay constant
   clip: 5                 # largest gradient norm, encoder and table together; 0 for no clipping
   device: auto            # cpu, cuda, or auto: cuda where there is one

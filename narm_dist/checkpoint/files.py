@@ -45,7 +45,7 @@ def write_table(
 
     A collective: it returns every worker's entries, once all their files are written.
     """
-    group, own = table.group, []
+    group, own = table.group, list[Entry]()
     folder.mkdir(parents=True, exist_ok=True)
     for rows, _ in table.slabs(HOST_SLAB_BYTES, limit):
         place = rows.start // group.size

@@ -123,7 +123,8 @@ class Inbox:
 def _relaying(tell: Callable[[Any], None]) -> Iterator[Any]:
     """An actor that workers post events to. `ray.train.report` is a barrier, and too slow for a progress bar."""
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    inbox, finished = ray.remote(num_cpus=0, label_selector=here)(Inbox).remote(), threading.Event()
+    inbox: Any = ray.remote(num_cpus=0, label_selector=here)(Inbox).remote()
+    finished = threading.Event()
 
     def relay() -> None:
         last = False

@@ -1,5 +1,7 @@
 """Attention over ragged windows, visiting only the pairs that exist."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba import prange
@@ -35,9 +37,9 @@ def pool_backward(
 
 
 @inlined
-def _boundary(span: Array, part: int) -> int:
+def _boundary(span: Array, part: Any) -> int:
     """The first position from `part * PART` on that no history reaches back across, so parts share no sums."""
-    boundary = position = min(np.int64(part) * PART, len(span))
+    boundary = position = min(part * PART, len(span))
     while position < len(span) and (span[position] == 0 or position - span[position] + 1 < boundary):
         position += 1
         if span[position - 1]:
@@ -62,7 +64,7 @@ def _energies_backward(
 ) -> None:
     for part in prange(len(d_vector)):
         gate = np.empty(len(vector), f32)
-        for p in range(_boundary(span, part), _boundary(span, np.int64(part) + 1)):
+        for p in range(_boundary(span, np.int64(part)), _boundary(span, np.int64(part) + 1)):
             for k in range(span[p]):
                 d_energy = d_out[p, k]
                 for j in range(len(vector)):
@@ -91,7 +93,7 @@ def _pool_backward(
     d_out: Array, weights: Array, values: Array, span: Array, d_weights: Array, d_values: Array
 ) -> None:
     for part in prange(-(-len(span) // PART)):
-        for p in range(_boundary(span, part), _boundary(span, np.int64(part) + 1)):
+        for p in range(_boundary(span, np.int64(part)), _boundary(span, np.int64(part) + 1)):
             for k in range(span[p]):
                 weight, total = weights[p, k], f32(0)
                 for j in range(values.shape[1]):

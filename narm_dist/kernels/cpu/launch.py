@@ -15,12 +15,12 @@ parallel = numba.njit(cache=True, nogil=True, parallel=True, **_OPTIONS)
 
 # Numba shares torch's OpenMP pool and resets its size on starting.
 _threads = torch.get_num_threads()
-numba.get_num_threads()
+_MOST_THREADS = numba.get_num_threads()
 torch.set_num_threads(_threads)
 
 
 def threads() -> int:
-    return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+    return min(torch.get_num_threads(), _MOST_THREADS)
 
 
 def launch(kernel: Callable[..., Any], *arguments: Any) -> None:
