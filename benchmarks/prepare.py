@@ -17,6 +17,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -99,7 +100,7 @@ def is_right(dataset: Dataset, settings: argparse.Namespace) -> bool:
     files = dict.fromkeys(block.path for block in dataset.blocks("train"))
     tables = (pq.read_table(path, columns=["session_id", "items"]) for path in files)
     found = (table.filter(pc.is_in(table["session_id"], wanted)) for table in tables)
-    sample = next((table[:2000].to_pylist() for table in found if len(table)), [])
+    sample: list[dict[str, Any]] = next((table[:2000].to_pylist() for table in found if len(table)), [])
     manifest = dataset.manifest
     targets = sum(dataset.targets(split) for split in manifest["splits"])
     return (

@@ -53,9 +53,7 @@ def choose_layout(table: Table, options: PrepareOptions) -> Layout:
     user = find(table, "user", options.user, scalars)
     others = [column for column in others if column not in (session, user)]
     time, times = _time(table, options, others)
-    order = None
-    if options.order or (times and times.dates_only):
-        order = find(table, "order", options.order, others)
+    order = _order(table, options.order, others) if options.order or (times and times.dates_only) else None
     event = require(table, "event", options.event, others) if options.keep_event else None
 
     gap = None if item.listed else options.gap_minutes or (None if session else 30)
@@ -173,6 +171,17 @@ def _time(
             "and name a column that orders clicks within a date with --order."
         )
     return time, times
+
+
+def _order(table: Table, given: str | None, among: list[Column]) -> Column | None:
+    order = find(table, "order", given, among)
+    for column in [] if given or order else among:
+        if names.plain(column.name) in ("position", "pos", "rank"):
+            raise NarmError(
+                f"{table.path} has dates without times, and {column.name!r} could be a click's place in its "
+                "session or on the page. Name it with --order, or keep the file's order with --order none."
+            )
+    return order
 
 
 def _date(table: Table, among: list[Column]) -> Column | None:

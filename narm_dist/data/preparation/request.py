@@ -92,9 +92,8 @@ def _request(inputs: Inputs, options: PrepareOptions) -> dict[str, Any]:
         ]
         for role in ("log", "test", "items")
     }
-    return json.loads(
-        json.dumps({"options": settings, "files": files})
-    )  # tuples become lists, as when read back
+    # Tuples become lists, as they do when the manifest is read back.
+    return json.loads(json.dumps({"options": settings, "files": files}))
 
 
 def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:

@@ -58,6 +58,7 @@ def test_a_file_without_a_header_takes_positions_and_loses_no_row(tmp_path):
         ("session_id,item_id\n1,2\n", {"keep_event": "view"}, "no event column.*--event"),
         ("session_id,item_id,wann\n1,2,2024-01-01 10:00\n", {}, "'wann' looks like times.*--time none"),
         ("session_id,item_id,time,date\n1,2,30,2024-01-01\n", {}, "'time' holds small numbers.*--order"),
+        ("session_id,item_id,date,position\n1,2,2024-01-01,1\n", {}, "'position' could be.*--order none"),
         ("session_id,items\n1,2 3 4\n", {}, "could be one id or several"),
         ("session_id,item_id\n1,2\n2,3\n", {}, "no session has two clicks"),
         (SHAPES["otto"], {"keep_event": "view"}, "no clicks of type view.*--keep-event"),
