@@ -15,14 +15,21 @@ def _call(function: Callable[[Any], Any], task: Any) -> Any:
 def map_buckets(function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
     """Ray repeats a task whose worker dies, which is safe: a task writes only its own files, afresh."""
     call, shared = ray.remote(num_cpus=1)(_call), ray.put(function)
-    results = [call.remote(shared, task) for task in tasks]
+    window = 2 * max(1, int(ray.cluster_resources().get("CPU", 1)))
+    results: list[Any] = []
+    running: list[Any] = []
     try:
+        for task in tasks:
+            if len(running) >= window:
+                done, running = ray.wait(running)
+                ray.get(done)  # a failure ends the submitting
+            results.append(call.remote(shared, task))
+            running.append(results[-1])
         return ray.get(results)
-    except BaseException as error:
+    except ray.exceptions.RayError as error:
         # The caller is about to delete the working folder, so nothing may still be writing to it.
-        for result in results:
-            ray.cancel(result, force=True)
-        ray.wait(results, num_returns=len(results), timeout=60)
+        # The few tasks in flight are waited for: cancelling one just as it ends can abort Ray's driver.
+        ray.wait(running, num_returns=len(running))
         if isinstance(error, ray.exceptions.RayTaskError) and isinstance(error.cause, NarmError):
             raise error.cause from None
         raise
