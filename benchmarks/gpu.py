@@ -6,6 +6,7 @@ python -m benchmarks.gpu --data FOLDER
 import argparse
 import gc
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -32,7 +33,7 @@ from narm_dist.training.loop import Loop
 from narm_dist.training.sizing import Hardware, Size
 
 CARD = torch.device("cuda", 0)
-PARTS = ("checks", "diginetica", "accuracy", "ten-million", "ray", "hundred-million")
+PARTS = ("checks", "diginetica", "ten-million", "ray", "hundred-million", "accuracy")
 LARGE = {
     "model": {"embedding": 128, "hidden": 128},
     "loss": {"kind": "sampled", "negatives": 8192},
@@ -77,8 +78,10 @@ class Benchmark:
         self.board.show("  share of the floor, %", 100 * speed / floor)
 
     def checks(self) -> None:
+        # Several processes, since most of the time goes to compiling kernels and starting Ray.
+        command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-n", "6", "--tb=short"]
         tests = subprocess.run(
-            [sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=Path(__file__).parents[1]
+            command, cwd=Path(__file__).parents[1], env=os.environ | {"OMP_NUM_THREADS": "2"}
         )
         if tests.returncode:
             raise SystemExit("The GPU tests failed, so nothing was timed.")

@@ -1,6 +1,6 @@
 # NARM as in Li et al., "Neural Attentive Session-based Recommendation", CIKM 2017.
-# The model, its sizes, the loss and the batch are the paper's. The table is trained by row-wise
-# Adagrad, not Adam, and reaches the paper's accuracy in fewer than its 30 epochs.
+# The model, its sizes, the loss and the batch are the paper's. The optimizer is not: the paper runs Adam at
+# 0.001 for 30 epochs, and here the table has row-wise Adagrad, with rates chosen on held-out training sessions.
 model:
   form: hybrid
   decoder: bilinear
@@ -21,8 +21,8 @@ loss:
   popularity_power: 0.5
 
 train:
-  epochs: 12
+  epochs: 10
   batch_size: 512
-  learning_rate: 0.001
+  learning_rate: 0.003
   table_learning_rate: 0.5
   schedule: linear

@@ -1,7 +1,11 @@
 """Local and S3 paths behind one type, and the JSON documents stored at them."""
 
+import fcntl
 import json
 import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from upath import UPath
@@ -19,6 +23,34 @@ def locate(path: PathLike) -> UPath:
     """An absolute path, since workers run in other directories."""
     located = UPath(path)
     return located if located.protocol else UPath(os.path.abspath(os.path.expanduser(str(located))))  # noqa: PTH100, PTH111
+
+
+def remove(path: UPath) -> None:
+    """Deletes a file or a folder, if it is there. File by file, since fsspec's own `rm` takes a path as a glob."""
+    path.fs.invalidate_cache()
+    if not path.protocol and path.is_dir():
+        shutil.rmtree(path.path)
+        return
+    for file in path.fs.find(path.path):
+        path.fs.rm_file(file)
+
+
+@contextmanager
+def locked(folder: UPath, if_taken: str) -> Iterator[None]:
+    """Keeps other processes out of a local folder. The system drops the lock if its holder dies."""
+    if folder.protocol:
+        yield
+        return
+    handle = os.open(folder.path, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems have no locks
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise NarmError(if_taken) from None
+        yield
+    finally:
+        os.close(handle)
 
 
 def write_json(path: UPath, document: dict[str, Any]) -> None:

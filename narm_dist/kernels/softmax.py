@@ -8,6 +8,7 @@ from torch import Tensor
 
 from narm_dist.kernels import fast_kernels
 
+LOWEST = -1e30  # stands for no score; unlike -inf, it can be subtracted from itself
 CHUNK_BYTES = 16 << 20  # scores stay in the processor's cache between the three products that use them
 SMALLEST_CHUNK = 64  # queries; a chunk's scores are then about as large as the items' own gradient
 
@@ -47,10 +48,19 @@ def plain_exponentiate(scores: Tensor, sample: Sample | None) -> tuple[Tensor, T
     if sample is not None:
         hits = sample.target_rows[:, None] == sample.item_rows
         logits = (logits + sample.bias).masked_fill(hits, -torch.inf)
-    peaks = torch.nn.functional.pad(logits, (0, 1), value=-1e30).amax(1)  # finite even with no item to score
+    peaks = torch.nn.functional.pad(logits, (0, 1), value=LOWEST).amax(1)
     powers = (logits - peaks[:, None]).exp()
     scores.copy_(powers)
     return peaks, powers.sum(1)
+
+
+def chunk_size(softmax: Softmax) -> int:
+    """How many queries to score at a time. Chunks are even, with no short last one."""
+    count, budget = len(softmax.queries), CHUNK_BYTES if softmax.queries.is_cpu else 64 * CHUNK_BYTES
+    most = max(
+        SMALLEST_CHUNK, budget // (softmax.dtype.itemsize * (softmax.most_items or len(softmax.items)))
+    )
+    return -(-count // -(-count // most))
 
 
 def in_chunks(
@@ -58,11 +68,8 @@ def in_chunks(
     exponentiate: Callable[[Tensor, Sample | None], tuple[Tensor, Tensor]] = plain_exponentiate,
 ) -> Gradients:
     """A few queries at a time, so that each score is computed once and serves both gradients."""
-    queries, items, weights, complete, dtype, sample, most_items = softmax
-    budget = CHUNK_BYTES if queries.is_cpu else 64 * CHUNK_BYTES
-    chunk = max(SMALLEST_CHUNK, budget // (dtype.itemsize * (most_items or len(items))))
-    chunk = -(-len(queries) // -(-len(queries) // chunk))  # even, with no short last one
-
+    queries, items, weights, complete, dtype, sample, _ = softmax
+    chunk = chunk_size(softmax)
     normalisers, d_queries = torch.empty_like(weights), torch.empty_like(queries)
     columns, d_columns = items.to(dtype).T, items.new_zeros(items.shape[::-1])
     buffer = columns.new_empty(chunk, len(items))
@@ -75,8 +82,5 @@ def in_chunks(
         # The scores are left unnormalised: scaling the small factors saves a pass over them.
         shares = (weights[part] * (peaks - normalisers[part]).exp())[:, None]
         d_queries[part] = shares * (columns @ scores.T).T
-        if dtype == d_columns.dtype:
-            d_columns.addmm_((shares * some).T, scores)
-        else:
-            d_columns += (shares * some).to(dtype).T @ scores
+        d_columns += (shares * some).to(dtype).T @ scores
     return normalisers, d_queries, lambda: d_columns.T

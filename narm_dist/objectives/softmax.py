@@ -22,13 +22,7 @@ class FullSoftmax:
 
     def __init__(self, table: Table, outputs: Callable[[Tensor], Tensor], dtype: torch.dtype) -> None:
         self.table, self.outputs, self.dtype = table, outputs, dtype
-        import os
-
-        self.side_stream = (
-            torch.cuda.Stream(table.group.device)
-            if table.shard.is_cuda and not os.environ.get("NOSIDE")
-            else None
-        )
+        self.side_stream = torch.cuda.Stream(table.group.device) if table.shard.is_cuda else None
 
     def negatives(self, seed: tuple[int, ...]) -> np.ndarray:
         return np.empty(0, np.int32)

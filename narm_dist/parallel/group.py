@@ -1,6 +1,6 @@
 """The workers of one run, and the collectives between them. A lone worker's collectives cost nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -17,11 +17,13 @@ class Group:
     size: int = 1
     on_device: Any = None  # the process group for tensors on `device`
     on_host: Any = None  # a gloo group, so that ids and counts travel without waiting for the device
+    routing: "Group | None" = None  # the same workers again, for the thread that routes the next batches
 
     @classmethod
     def of_all_processes(cls, device: torch.device) -> "Group":
         on_host = dist.group.WORLD if device.type == "cpu" else dist.new_group(backend="gloo")
-        return cls(device, dist.get_rank(), dist.get_world_size(), dist.group.WORLD, on_host)
+        group = cls(device, dist.get_rank(), dist.get_world_size(), dist.group.WORLD, on_host)
+        return replace(group, routing=replace(group, on_host=dist.new_group(backend="gloo")))
 
     def _carrier(self, tensor: Tensor) -> Any:
         return self.on_host if tensor.is_cpu else self.on_device

@@ -9,7 +9,6 @@ from narm_dist.kernels.rows import add_rows
 from narm_dist.parallel.table import Table
 
 EPSILON = 1e-12  # where the accumulators start
-import os
 
 
 class RowGradient(NamedTuple):
@@ -23,7 +22,7 @@ class RowGradient(NamedTuple):
 class RowAdagrad:
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.accumulators = table.shard.new_full((len(table.shard),), float(os.environ.get("EPS", EPSILON)))
+        self.accumulators = table.shard.new_full((len(table.shard),), EPSILON)
         self._claims = table.shard.new_empty(len(table.shard), dtype=torch.int32)
 
     def collect(self) -> RowGradient:

@@ -45,12 +45,13 @@ class Table:
 
     def route(self, rows: np.ndarray) -> Route:
         """Tells each owner which of its rows this worker needs. A collective, on the host."""
-        if self.group.size == 1:
+        group = self.group.routing or self.group
+        if group.size == 1:
             return Route(rows)
-        places, counts, order = distinct_by_owner(rows, self.group.size)
-        ones, receive = [1] * self.group.size, counts.tolist()
-        send = self.group.exchange(torch.from_numpy(counts), ones, ones).tolist()
-        wanted = self.group.exchange(torch.from_numpy(places), receive, send)
+        places, counts, order = distinct_by_owner(rows, group.size)
+        ones, receive = [1] * group.size, counts.tolist()
+        send = group.exchange(torch.from_numpy(counts), ones, ones).tolist()
+        wanted = group.exchange(torch.from_numpy(places), receive, send)
         return Route(wanted.numpy(), order, send, receive)
 
     def lookup(self, route: Route) -> Tensor:

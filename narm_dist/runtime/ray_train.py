@@ -17,7 +17,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from narm_dist.errors import NarmError
 from narm_dist.events import note
 from narm_dist.runtime.ray_worker import run_worker
-from narm_dist.storage import locate
+from narm_dist.storage import locate, remove
 
 
 class Placement(NamedTuple):
@@ -92,7 +92,7 @@ def fit(job: dict[str, Any], private: bool, tell: Callable[[Any], None]) -> None
             trainer.fit()
         finally:
             with suppress(OSError):
-                scratch.fs.rm(scratch.path, recursive=True)
+                remove(scratch)
 
 
 class _SharedDevices(Backend):

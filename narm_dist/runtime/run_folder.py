@@ -1,7 +1,5 @@
 """The `--out` folder of a run. It is never given to a second run, so no result is ever overwritten."""
 
-import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ from upath import UPath
 
 from narm_dist.config import FREE_TO_CHANGE, Config
 from narm_dist.errors import NarmError
-from narm_dist.storage import read_json, write_json
+from narm_dist.storage import locked, read_json, remove, write_json
 
 FORMAT = 1
 MANIFEST, METRICS, LOG, DATA, MODEL = "run.json", "metrics.json", "train.log", "data", "model"
@@ -45,7 +43,7 @@ class RunFolder:
             raise NarmError(f"{path} is a file. --out needs a new or empty folder.")
         made = not path.exists()
         path.mkdir(parents=True, exist_ok=True)
-        with _locked(path):
+        with locked(path, f"Another run is writing to {path}. Choose another --out."):
             if (path / MANIFEST).exists():
                 earlier = self._manifest()["settings"]
                 for key, value in config.flat().items():
@@ -78,8 +76,7 @@ class RunFolder:
 
     def finish(self, metrics: dict[str, Any]) -> None:
         write_json(self.path / METRICS, {"format": FORMAT, **metrics})
-        if self.checkpoints.exists():
-            self.path.fs.rm(self.checkpoints.path, recursive=True)
+        remove(self.checkpoints)
 
     def metrics(self) -> dict[str, Any] | None:
         """None until the run has finished."""
@@ -96,19 +93,3 @@ class RunFolder:
 def _entries(folder: UPath) -> list[UPath]:
     """Without hidden ones: file managers and an interrupted `prepare` leave those."""
     return [entry for entry in folder.iterdir() if not entry.name.startswith(".")] if folder.exists() else []
-
-
-@contextmanager
-def _locked(folder: UPath) -> Iterator[None]:
-    if folder.protocol:
-        yield
-        return
-    descriptor = os.open(str(folder), os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise NarmError(f"Another run is writing to {folder}. Choose another --out.") from None
-        yield
-    finally:
-        os.close(descriptor)

@@ -17,7 +17,7 @@ from narm_dist.checkpoint.files import (
 )
 from narm_dist.events import Report, note
 from narm_dist.parallel.group import Group
-from narm_dist.storage import DamagedDocument, read_json, write_json
+from narm_dist.storage import DamagedDocument, read_json, remove, write_json
 from narm_dist.training.learner import Learner
 
 FORMAT = 1
@@ -92,7 +92,7 @@ class Checkpoints:
         write_json(folder / MANIFEST, manifest)  # last: without it the folder is not a checkpoint
         kept = [old for old in reversed(earlier) if (old / MANIFEST).exists()][: self.keep - 1]
         for old in set(earlier) - set(kept):
-            old.fs.rm(old.path, recursive=True)
+            remove(old)
 
     def newest(self, report: Report) -> Checkpoint | None:
         """The newest one that is whole. The workers share out the checking."""

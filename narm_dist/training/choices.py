@@ -35,8 +35,10 @@ def choose(
     smallest, largest = BATCH_SIZES[hardware.kind]
     batch_size = min(max(2 ** int(math.log2(max(1, targets // STEPS_PER_EPOCH))), smallest), largest)
     settle("train.batch_size", batch_size, f"for {targets:,} targets")
+    if hardware.kind == "cuda" and hardware.has_bf16:
+        settle("train.precision", "bf16", f"{hardware.name} has fast bf16")
+    settle("train.precision", "fp32", f"the default on {hardware.name}")
     settle("loss.kind", *_loss(config, items, targets, hardware))
-    settle("train.precision", *_precision(config, hardware))
     return config, chosen
 
 
@@ -58,21 +60,9 @@ def forecast(config: Config, dataset: Dataset, workers: int) -> dict[str, Any]:
     }
 
 
-def _precision(config: Config, hardware: Hardware) -> tuple[str, str]:
-    if not hardware.has_bf16:
-        return "fp32", f"{hardware.name} has no fast bf16"
-    if hardware.kind == "cpu" and config.loss.kind != "full":
-        return "fp32", "on a CPU, bf16 pays only for full softmax"
-    return "bf16", f"{hardware.name} has fast bf16"
-
-
 def _loss(config: Config, items: int, targets: int, hardware: Hardware) -> tuple[str, str]:
     def size(kind: str) -> Size:
-        trial = config.changed({"loss.kind": kind})
-        precision = (
-            _precision(trial, hardware)[0] if trial.train.precision == "auto" else trial.train.precision
-        )
-        return Size(trial.changed({"train.precision": precision}), items, hardware)
+        return Size(config.changed({"loss.kind": kind}), items, hardware)
 
     full, sampled = size("full"), size("sampled")
     if not full.fits:

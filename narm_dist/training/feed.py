@@ -37,7 +37,7 @@ def read_in_threads(pieces: Iterator[Piece], history: int) -> Generator[Historie
 
 
 def built_ahead(steps: Iterator[Step]) -> Generator[Step, None, None]:
-    """Makes each step's batches in a thread while the last step is being launched."""
+    """Builds and routes the next steps' batches in a thread, while this step computes."""
     with ThreadPoolExecutor(1) as pool:
         coming = deque(pool.submit(next, steps, None) for _ in range(2))
         while (step := coming.popleft().result()) is not None:

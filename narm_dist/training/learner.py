@@ -30,7 +30,7 @@ class Learner:
         make_engine: MakeEngine = TorchEngine,
         weights: dict[str, Tensor] | None = None,
     ) -> None:
-        """`config` has no `auto` left in it. With a checkpoint's encoder `weights`, the table is left for it to fill."""
+        """`config` has no `auto` left in it. Given a checkpoint's `weights`, the table is left for it to fill."""
         self.config, self.seed, self.group, device = config.train, config.seed, group, group.device
         dtype = torch.bfloat16 if config.train.precision == "bf16" else torch.float32
 

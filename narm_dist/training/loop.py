@@ -51,11 +51,8 @@ class Loop:
         passes, history = self.config.train.accumulation, learner.encoder.history
         with closing(Feed(epochs, learner.table, learner.objective, history, passes, self.read)) as feed:
             for epoch in epochs:
-                import os
-
-                record = self.train(
-                    epoch, (built_ahead if os.environ.get("AHEAD") else iter)(feed.steps(epoch))
-                )
+                steps = feed.steps(epoch)
+                record = self.train(epoch, built_ahead(steps) if learner.group.routing else steps)
                 if epoch.validates:
                     record["validation"] = self.measure("validation", known_through="train")
                 finished = [*finished, record]

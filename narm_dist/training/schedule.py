@@ -26,28 +26,16 @@ class Epoch(NamedTuple):
 
 def schedule(config: Config, dataset: Dataset) -> list[Epoch]:
     """The epochs over the train split; then, once validation is over, the catch-up passes over its sessions."""
-    train, newest = config.train, dataset.blocks("validation")
-    batch_size, falls = int(train.batch_size), train.schedule == "linear"
-    older = dataset.blocks("train")
-    import os
-
-    P, R = float(os.environ.get("CP", 0.5)), int(os.environ.get("CR", 0))
-
-    def stage(name: str, number: int, blocks: list, count: int, pace: float) -> list[Epoch]:
-        paces = np.linspace(pace, 0 if falls else pace, count + 1).tolist()
-        return [
-            Epoch(
-                f"{name} {n + 1}/{count}",
-                EpochPlan(
-                    blocks + ([older[(n * R + i) % len(older)] for i in range(R)] if number else []),
-                    batch_size,
-                    (config.seed, number, n),
-                ),
-                paces[n],
-                paces[n + 1],
-                number == 0 and bool(newest),
+    train, newest, epochs = config.train, dataset.blocks("validation"), []
+    stages = [
+        ("epoch", dataset.blocks("train"), train.epochs),
+        ("catch-up", newest, train.catch_up * bool(newest)),
+    ]
+    for stage, (name, blocks, count) in enumerate(stages):
+        paces = np.linspace(1, 0 if train.schedule == "linear" else 1, count + 1).tolist()
+        for n in range(count):
+            plan = EpochPlan(blocks, int(train.batch_size), (config.seed, stage, n))
+            epochs.append(
+                Epoch(f"{name} {n + 1}/{count}", plan, paces[n], paces[n + 1], stage == 0 and bool(newest))
             )
-            for n in range(count if blocks else 0)
-        ]
-
-    return stage("epoch", 0, older, train.epochs, 1) + stage("catch-up", 1, newest, train.catch_up, P)
+    return epochs

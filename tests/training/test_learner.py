@@ -30,17 +30,27 @@ SMALL = {
     "train.precision": "fp32",
     "train.epochs": 1,
 }
+CLIPPED = {"train.clip": 0.1}
 CASES = {
     "paper": ("narm-paper", {"train.clip": 0}),
     "paper, sampled, clipped": ("narm-paper", {"loss.kind": "sampled", "train.clip": 0.01}),
-    "default, full, ZeRO 1, accumulated": ("narm", {"loss.kind": "full", "train": {"zero_stage": 1, "accumulation": 2, "clip": 0.1}}),
-    "default, sampled, ZeRO 2, accumulated": ("narm", {"loss.kind": "sampled", "train": {"zero_stage": 2, "accumulation": 3, "clip": 0.1}}),
+    "default, full, ZeRO 1, accumulated": (
+        "narm",
+        CLIPPED | {"loss.kind": "full", "train": {"zero_stage": 1, "accumulation": 2}},
+    ),
+    "default, sampled, ZeRO 2, accumulated": (
+        "narm",
+        CLIPPED | {"loss.kind": "sampled", "train": {"zero_stage": 2, "accumulation": 3}},
+    ),
     "global, accumulated": ("narm-global", {"train.accumulation": 2}),
     "local, ZeRO 2": ("narm-local", {"train.zero_stage": 2}),
     "fully connected": ("narm-paper", {"model.decoder": "fully-connected"}),
     "one target a step, so idle workers": ("narm-paper", {"train.batch_size": 1}),
-    "two targets a step, sampled, ZeRO 2": ("narm", {"loss.kind": "sampled", "train": {"batch_size": 2, "zero_stage": 2}}),
-}  # fmt: skip
+    "two targets a step, sampled, ZeRO 2": (
+        "narm",
+        {"loss.kind": "sampled", "train": {"batch_size": 2, "zero_stage": 2}},
+    ),
+}
 
 
 def config_of(case):

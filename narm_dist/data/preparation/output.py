@@ -1,15 +1,13 @@
 """Makes the output folder appear whole or not at all."""
 
-import fcntl
-import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from upath import UPath
 
 from narm_dist.errors import NarmError
+from narm_dist.storage import locked, remove
 
 # Holds the intermediate files, and marks the files beside it as safe to delete after a crash.
 UNFINISHED = ".unfinished"
@@ -41,7 +39,9 @@ def staged(out: UPath) -> Iterator[UPath]:
     with ExitStack() as stack:
         if not out.protocol:
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_locked(folder, out))
+            stack.enter_context(
+                locked(folder, f"Another process is preparing {out}. Wait for it, or choose another --out.")
+            )
             _check_free(out)  # another process may have finished meanwhile
         try:
             _empty(folder)
@@ -68,38 +68,11 @@ def scratch(folder: UPath) -> Iterator[UPath]:
     try:
         yield work
     finally:
-        _remove(work)
-
-
-@contextmanager
-def _locked(folder: UPath, out: UPath) -> Iterator[None]:
-    """The system drops the lock when its process dies, which tells a live preparation from a dead one."""
-    handle = os.open(folder.path, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # some network file systems have no locks
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise NarmError(
-                    f"Another process is preparing {out}. Wait for it, or choose another --out."
-                ) from None
-        yield
-    finally:
-        os.close(handle)
+        remove(work)
 
 
 def _empty(folder: UPath) -> None:
     folder.fs.invalidate_cache()
     children = list(folder.iterdir()) if folder.exists() else []
     for child in sorted(children, key=lambda child: child.name == UNFINISHED):  # the marker goes last
-        _remove(child)
-
-
-def _remove(path: UPath) -> None:
-    """File by file, since fsspec's own `rm` takes a path as a glob."""
-    path.fs.invalidate_cache()
-    if not path.protocol and path.is_dir():
-        shutil.rmtree(path.path)
-        return
-    for file in path.fs.find(path.path):
-        path.fs.rm_file(file)
+        remove(child)

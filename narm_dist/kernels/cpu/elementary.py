@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -12,28 +13,38 @@ f32 = np.float32
 EXP_LIMIT = 60  # far beyond what fp32 sums can see, and it keeps slow subnormal numbers out of later products
 
 
-def _bit_cast(source: types.Type, result: types.Type) -> Any:
-    def typer(_: Any, value: Any) -> tuple[Any, Any]:
-        return result(source), lambda context, builder, _, args: builder.bitcast(
-            args[0], context.get_value_type(result)
-        )
-
-    return intrinsic(typer)
+@intrinsic
+def float_of_bits(_: Any, bits: Any) -> Any:
+    return types.float32(types.int32), lambda _, builder, __, values: builder.bitcast(
+        values[0], ir.FloatType()
+    )
 
 
-float_of_bits = _bit_cast(types.int32, types.float32)
-bits_of_float = _bit_cast(types.float32, types.int32)
+@intrinsic
+def bits_of_float(_: Any, value: Any) -> Any:
+    return types.int32(types.float32), lambda _, builder, __, values: builder.bitcast(
+        values[0], ir.IntType(32)
+    )
+
+
+@intrinsic
+def larger(_: Any, first: Any, second: Any) -> Any:
+    """Unlike `max`, one instruction with no branch. It gives `second` if either is NaN."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *values), *values)
+
+    return types.float32(types.float32, types.float32), generate
 
 
 @inlined
 def exp(x: np.float32) -> np.float32:
-    """2^n * e^r with |r| <= ln(2) / 2, and Taylor's series for e^r. The relative error is under 4e-6."""
-    x = f32(-EXP_LIMIT) if x < f32(-EXP_LIMIT) else x
-    x = f32(EXP_LIMIT) if x > f32(EXP_LIMIT) else x
-    n = np.floor(x * f32(1.4426950408889634) + f32(0.5))
-    r = x - n * f32(0.6931471805599453)
-    series = f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720))
-    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
+    """2^n * 2^r with |r| <= 1/2, and a fitted polynomial for 2^r. The relative error is under 4e-6."""
+    x = -larger(f32(-EXP_LIMIT), -larger(f32(-EXP_LIMIT), x)) * f32(1.4426950408889634)
+    n = np.rint(x)
+    r = x - n
+    series = f32(0.055508935) + r * (f32(0.009671744) + r * f32(0.001321870))
+    series = f32(1) + r * (f32(0.693146855) + r * (f32(0.240222373) + r * series))
     return series * float_of_bits(np.int32((np.int32(n) + 127) << 23))
 
 

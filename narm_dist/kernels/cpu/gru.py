@@ -1,16 +1,15 @@
-"""The GRU's recurrence. A thread walks four windows of similar length together, to reuse each weight it loads."""
+"""The GRU's recurrence. A thread walks six windows of similar length together, to reuse each weight it loads."""
 
 import numpy as np
-import torch
 from numba import prange
 from torch import Tensor
 
 from narm_dist.kernels.cpu.elementary import f32, sigmoid, tanh
 from narm_dist.kernels.cpu.launch import launch, parallel, routine, threads
+from narm_dist.kernels.cpu.products import ROWS, add_product, padded
 from narm_dist.records import Windows
 
 Array = np.ndarray
-LANES = 4
 
 
 def forward(
@@ -22,7 +21,7 @@ def forward(
     previous: Tensor,
     gates: Tensor,
 ) -> None:
-    thirds = projected.unflatten(1, (3, -1)), _padded(weight), bias.view(3, -1)
+    thirds = projected.unflatten(1, (3, -1)), padded(weight.T), bias.view(3, -1)
     launch(_forward, *thirds, windows.starts, windows.lengths, states, previous, gates, threads())
 
 
@@ -39,7 +38,7 @@ def backward(
     launch(
         _backward,
         d_states,
-        _padded(weight.T),
+        padded(weight),
         windows.starts,
         windows.lengths,
         previous,
@@ -47,34 +46,6 @@ def backward(
         *results,
         threads(),
     )
-
-
-def _padded(matrix: Tensor) -> Tensor:
-    """An even number of rows, of whole vectors."""
-    return torch.nn.functional.pad(matrix, (0, -matrix.shape[1] % 16, 0, len(matrix) % 2)).contiguous()
-
-
-@routine
-def _multiply(out: Array, left: Array, right: Array) -> None:
-    """out = left @ right.T for four rows of `left`. The eight sums stay in vector registers."""
-    for n in range(len(right) // 2):
-        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = f32(0)
-        for k in range(right.shape[1]):
-            a, b = right[2 * n, k], right[2 * n + 1, k]
-            a0, a1, a2, a3 = (
-                a0 + left[0, k] * a,
-                a1 + left[1, k] * a,
-                a2 + left[2, k] * a,
-                a3 + left[3, k] * a,
-            )
-            b0, b1, b2, b3 = (
-                b0 + left[0, k] * b,
-                b1 + left[1, k] * b,
-                b2 + left[2, k] * b,
-                b3 + left[3, k] * b,
-            )
-        out[0, 2 * n], out[1, 2 * n], out[2, 2 * n], out[3, 2 * n] = a0, a1, a2, a3
-        out[0, 2 * n + 1], out[1, 2 * n + 1], out[2, 2 * n + 1], out[3, 2 * n + 1] = b0, b1, b2, b3
 
 
 @routine
@@ -124,15 +95,15 @@ def _forward_share(
     gates: Array,
     share: range,
 ) -> None:
-    state, product = np.empty((LANES, weight.shape[1]), f32), np.empty((LANES, len(weight)), f32)
+    state, product = np.empty((ROWS, len(weight)), f32), np.empty((ROWS, weight.shape[1]), f32)
     for first in share:
         for step in range(lengths[first]):
+            product.fill(0)
             if step == 0:
                 state.fill(0)
-                product.fill(0)
             else:
-                _multiply(product, state, weight)
-            for lane in range(min(LANES, len(starts) - first)):
+                add_product(product, state, weight)
+            for lane in range(min(ROWS, len(starts) - first)):
                 if step < lengths[first + lane]:
                     p = starts[first + lane] + step
                     _cell(x[p], product[lane], bias, state[lane], states[p], previous[p], gates[p])
@@ -150,20 +121,19 @@ def _backward_share(
     d_product: Array,
     share: range,
 ) -> None:
-    flat = np.zeros((LANES, weight.shape[1]), f32)
-    direct, through = np.empty((LANES, len(weight)), f32), np.empty((LANES, len(weight)), f32)
+    d_state, flat = np.empty((ROWS, weight.shape[1]), f32), np.empty((ROWS, len(weight)), f32)
     for first in share:
+        d_state.fill(0)
+        flat.fill(0)
         for step in range(lengths[first] - 1, -1, -1):
-            for lane in range(min(LANES, len(starts) - first)):
+            for lane in range(min(ROWS, len(starts) - first)):
                 if step < lengths[first + lane]:
-                    p, last = starts[first + lane] + step, step == lengths[first + lane] - 1
+                    p = starts[first + lane] + step
                     for j in range(d_states.shape[1]):
-                        direct[lane, j] = d_states[p, j] + (
-                            f32(0) if last else direct[lane, j] + through[lane, j]
-                        )
-                    _cell_backward(direct[lane], previous[p], gates[p], d_x[p], d_product[p], flat[lane])
+                        d_state[lane, j] += d_states[p, j]
+                    _cell_backward(d_state[lane], previous[p], gates[p], d_x[p], d_product[p], flat[lane])
             if step > 0:
-                _multiply(through, flat, weight)
+                add_product(d_state, flat, weight)
 
 
 @parallel
@@ -179,7 +149,7 @@ def _forward(
     shares: int,
 ) -> None:
     for share in prange(shares):
-        firsts = range(LANES * np.int64(share), len(starts), LANES * shares)
+        firsts = range(ROWS * np.int64(share), len(starts), ROWS * shares)
         _forward_share(x, weight, bias, starts, lengths, states, previous, gates, firsts)
 
 
@@ -196,5 +166,5 @@ def _backward(
     shares: int,
 ) -> None:
     for share in prange(shares):
-        firsts = range(LANES * np.int64(share), len(starts), LANES * shares)
+        firsts = range(ROWS * np.int64(share), len(starts), ROWS * shares)
         _backward_share(d_states, weight, starts, lengths, previous, gates, d_x, d_product, firsts)
