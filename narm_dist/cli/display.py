@@ -55,16 +55,22 @@ def watching(console: Console) -> Iterator[Report]:
             if time.monotonic() - last_line > LOG_SECONDS:
                 log(f"{event['name']}: {status}, {event['done'] / event['total']:.0%} of the run done")
         else:
-            record = event["record"]
-            scores = [
-                f"{name} {100 * value:.2f}"
-                for name, value in list(record.get("validation", {}).items())[1:][-3:-1]
-            ]
-            status = _status(record["loss"], record["targets"] / record["seconds"])
-            log(f"{record['name']}: {status}" + f", validation {', '.join(scores)}" * bool(scores))
+            log(_epoch_line(event["record"]))
 
     with bar:
         yield report
+
+
+def _epoch_line(record: Mapping[str, Any]) -> str:
+    line = f"{record['name']}: {_status(record['loss'], record['targets'] / record['seconds'])}"
+    if scores := record.get("validation"):
+        k = _cutoffs(scores)[-1]
+        line += f", validation recall@{k} {100 * scores[f'recall@{k}']:.2f}, mrr@{k} {100 * scores[f'mrr@{k}']:.2f}"
+    return line
+
+
+def _cutoffs(metrics: Mapping[str, float]) -> list[str]:
+    return [key.removeprefix("recall@") for key in metrics if key.startswith("recall@")]
 
 
 def _status(loss: float, speed: float) -> str:
@@ -77,7 +83,7 @@ def metrics_table(by_split: Mapping[str, Mapping[str, float]]) -> Table:
         table.add_column(name, justify="right")
     for split, metrics in by_split.items():
         heading = [split, f"{metrics['cases']:,}"]
-        for k in (key.removeprefix("recall@") for key in metrics if key.startswith("recall@")):
+        for k in _cutoffs(metrics):
             table.add_row(
                 *heading, k, *(f"{100 * metrics[f'{name}@{k}']:.2f}" for name in ("recall", "mrr", "ndcg"))
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -16,7 +16,8 @@ from torch import Tensor
 
 from narm_dist.kernels.cpu.launch import routine
 
-ROWS, COLUMNS = 6, 16  # the block: twelve of AVX2's sixteen registers
+# The block of sums fills twelve vector registers, under AVX-512 as under AVX2.
+ROWS, COLUMNS = 6, 32 if binding.get_host_cpu_features().get("avx512f") else 16
 _VECTOR = ir.VectorType(ir.FloatType(), COLUMNS)
 
 

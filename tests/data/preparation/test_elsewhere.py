@@ -3,8 +3,6 @@
 import gzip
 
 import pytest
-import s3fs
-from moto.server import ThreadedMotoServer
 
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation import buckets, catalogue, prepare
@@ -21,22 +19,9 @@ OPTIONS = PrepareOptions(min_item_clicks=5)
 
 
 @pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        s3fs.S3FileSystem.clear_instance_cache()
-        files = s3fs.S3FileSystem(use_listings_cache=False)
-        files.mkdir("shop")
-        files.pipe({f"shop/logs/{name}": content for name, content in PARTS.items()})
-        yield files
-    s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
+def s3(s3):
+    s3.pipe({f"shop/logs/{name}": content for name, content in PARTS.items()})
+    return s3
 
 
 @pytest.fixture
