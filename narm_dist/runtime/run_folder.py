@@ -56,7 +56,7 @@ class RunFolder:
             finally:
                 if made and not path.protocol:
                     with suppress(OSError):  # only an empty folder goes
-                        path.rmdir()
+                        path.rmdir(recursive=False)
 
     @contextmanager
     def claim(self, config: Config, fingerprint: str) -> Iterator[None]:

@@ -21,6 +21,7 @@ from narm_dist.training.learner import Learner, MakeEngine
 from narm_dist.training.loop import Loop
 from narm_dist.training.memory import explaining_shortage
 from narm_dist.training.sizing import Hardware, Size, pick_device
+from narm_dist.training.warm_up import warm_up
 
 
 def train_alone(config: Config, dataset: Dataset, run: RunFolder, report: Report) -> None:
@@ -50,6 +51,8 @@ def work(
         report(note(f"{key} = {choice['value']}: {choice['reason']}"))
 
     with explaining_shortage(Size(config, items, hardware, group.size)):
+        if group.device.type == "cpu":
+            warm_up(config)
         popularity = Popularity.of(dataset, config.loss.popularity_power)
         learner = Learner(config, popularity, group, make_engine, last.encoder_weights() if last else None)
         if last:

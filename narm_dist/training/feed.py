@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -45,36 +46,15 @@ def built_ahead(steps: Iterator[Step]) -> Generator[Step, None, None]:
             yield step
 
 
-class Feed:
-    def __init__(
-        self,
-        epochs: Sequence[Epoch],
-        table: Table,
-        objective: Objective,
-        history: int,
-        passes: int,
-        read: Reader,
-    ) -> None:
-        self.table, self.objective, self.positions = table, objective, 0
-        group, streams = table.group, epochs[0].plan.streams
-        # Each pass of gradient accumulation takes a share of the streams, just as another worker would.
-        shares = group.size * passes
-        self.shares = [range(group.rank + n * group.size, streams, shares) for n in range(passes)]
-        self.targets = -(-streams // shares) * max(epoch.plan.quota for epoch in epochs)
-        own = range(group.rank, streams, group.size)
-        self.loaded = read((piece for epoch in epochs for piece in epoch.plan.pieces(own)), history)
+@dataclass
+class Batcher:
+    """Makes batches of one size, which all workers share."""
 
-    def steps(self, epoch: Epoch) -> Iterator[Step]:
-        """Take the epochs in order."""
-        plan = epoch.plan
-        for step, (targets, shares) in enumerate(plan.deal(self.shares, self.loaded), plan.first_step):
-            negatives = self.objective.negatives(plan.step_seed(step))
-            yield (
-                targets,
-                tuple(self.batch(share, negatives, 1 / targets, epoch.pace(step)) for share in shares),
-            )
+    table: Table
+    targets: int
+    positions: int = 0
 
-    def batch(self, histories: Histories, negatives: np.ndarray, weight: float, pace: float) -> Batch:
+    def __call__(self, histories: Histories, negatives: np.ndarray, weight: float, pace: float) -> Batch:
         clicks, windows = lay_out(histories, self.targets, self.positions)
         if self.table.group.device.type == "cuda" and len(clicks) > self.positions:
             # Shapes only grow, and by enough that a new CUDA graph is seldom needed.
@@ -87,6 +67,36 @@ class Feed:
         return Batch(
             windows, self.table.route(rows), rows[len(clicks) :], weights, np.array([pace], np.float32)
         )
+
+
+class Feed:
+    def __init__(
+        self,
+        epochs: Sequence[Epoch],
+        table: Table,
+        objective: Objective,
+        history: int,
+        passes: int,
+        read: Reader,
+    ) -> None:
+        self.objective = objective
+        group, streams = table.group, epochs[0].plan.streams
+        # Each pass of gradient accumulation takes a share of the streams, just as another worker would.
+        shares = group.size * passes
+        self.shares = [range(group.rank + n * group.size, streams, shares) for n in range(passes)]
+        self.batch = Batcher(table, -(-streams // shares) * max(epoch.plan.quota for epoch in epochs))
+        own = range(group.rank, streams, group.size)
+        self.loaded = read((piece for epoch in epochs for piece in epoch.plan.pieces(own)), history)
+
+    def steps(self, epoch: Epoch) -> Generator[Step, None, None]:
+        """Take the epochs in order."""
+        plan = epoch.plan
+        for step, (targets, shares) in enumerate(plan.deal(self.shares, self.loaded), plan.first_step):
+            negatives = self.objective.negatives(plan.step_seed(step))
+            yield (
+                targets,
+                tuple(self.batch(share, negatives, 1 / targets, epoch.pace(step)) for share in shares),
+            )
 
     def close(self) -> None:
         self.loaded.close()

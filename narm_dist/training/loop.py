@@ -52,7 +52,8 @@ class Loop:
         with closing(Feed(epochs, learner.table, learner.objective, history, passes, self.read)) as feed:
             for epoch in epochs:
                 steps = feed.steps(epoch)
-                record = self.train(epoch, built_ahead(steps) if learner.group.routing else steps)
+                with closing(built_ahead(steps) if learner.group.routing else steps) as steps:
+                    record = self.train(epoch, steps)
                 if epoch.validates:
                     record["validation"] = self.measure("validation", known_through="train")
                 finished = [*finished, record]
