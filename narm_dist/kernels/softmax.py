@@ -33,7 +33,7 @@ class Softmax(NamedTuple):
 
 
 # Each query's log normaliser, and the gradients of their weighted sum: for the queries, and, when called for,
-# for the items. The second is needed only once autograd runs backward.
+# for the items. On a GPU that is a sweep of its own, which can overlap other work.
 Gradients = tuple[Tensor, Tensor, Callable[[], Tensor]]
 
 

@@ -3,7 +3,8 @@
 The kernels find the gradients while the scores are at hand, so both losses hand them to autograd ready-made.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,15 @@ class FullSoftmax:
 
     def __init__(self, table: Table, outputs: Callable[[Tensor], Tensor], dtype: torch.dtype) -> None:
         self.table, self.outputs, self.dtype = table, outputs, dtype
+        self.side_stream = torch.cuda.Stream(table.group.device) if table.shard.is_cuda else None
 
     def negatives(self, seed: tuple[int, ...]) -> np.ndarray:
         return np.empty(0, np.int32)
 
     def __call__(self, queries: Tensor, candidates: Tensor, batch: Batch) -> Tensor:
         table, group, weights = self.table, self.table.group, batch.weights
-        items = self.outputs(table.whole_shard())
+        with self.aside():
+            items = self.outputs(table.whole_shard())
         with torch.no_grad():
             all_queries, all_weights, largest_shard = queries, weights, -(-table.items // group.size)
             if group.size > 1:
@@ -47,15 +50,22 @@ class FullSoftmax:
             losses = normalisers.view(group.size, -1)[group.rank] - torch.linalg.vecdot(queries, candidates)
             d_positives = -weights[:, None]
             d_queries = group.scatter_sum(d_queries).addcmul_(d_positives, candidates)
+        own = Known.apply(weights @ losses, lambda: (d_queries, d_positives * queries), queries, candidates)
+        with self.aside():  # the shard's gradient is for every worker's queries
+            shared = Known.apply(weights.new_zeros(()), lambda: (item_gradient(),), items)
+        return own + shared
 
-        def gradients() -> tuple[Tensor, Tensor, Tensor]:
-            return (
-                d_queries,
-                d_positives * queries,
-                item_gradient(),
-            )  # the shard's is for every worker's queries
-
-        return Known.apply(weights @ losses, gradients, queries, candidates, items)
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """On a GPU, what happens in here runs backward on a second stream, beside the encoder's small kernels."""
+        if self.side_stream is None:
+            yield
+            return
+        main = torch.cuda.current_stream()
+        self.side_stream.wait_stream(main)
+        with torch.cuda.stream(self.side_stream):
+            yield
+        main.wait_stream(self.side_stream)
 
 
 class SampledSoftmax:

@@ -26,6 +26,7 @@ class GraphedStep:
 
     def __init__(self, step: Launch, device: torch.device) -> None:
         self.step, self.device = step, device
+        self.stream = torch.cuda.Stream(device, priority=-1)  # ahead of what a loss runs beside it
         self.sizes: list[int] = []
         self.graph: torch.cuda.CUDAGraph | None = None
 
@@ -39,6 +40,6 @@ class GraphedStep:
         self.buffer.copy_(pack(batches), non_blocking=True)
         if self.graph is None:
             self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
                 self.step(unpack(batches, self.buffer))
         self.graph.replay()

@@ -18,6 +18,6 @@ def test_every_triton_kernel_compiles_for_sm_90(pytestconfig):
     shared_memory = json.loads(printed)
     assert set(shared_memory) == {
         *("_forward", "_backward", "_energies", "_energies_backward", "_pool", "_pool_backward"),
-        *("_sweep_items", "_sweep_queries", "_group_maxima", "_rescore"),
+        *("_sweep_items", "_join_splits", "_sweep_queries", "_group_maxima", "_rescore"),
     }
     assert max(shared_memory.values()) <= HOPPER_SHARED_MEMORY

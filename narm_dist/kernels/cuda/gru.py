@@ -1,4 +1,7 @@
-"""The GRU's recurrence as one launch: a program walks 16 windows of similar length from start to end."""
+"""The GRU's recurrence as one launch: a program walks 16 windows of similar length from start to end.
+
+Weights that fit one tile are loaded once. Wider ones are read from the cache at each step.
+"""
 
 import torch
 import triton
@@ -38,7 +41,7 @@ def backward(
 
 def _launch(kernel: triton.JITFunction, windows: Windows, weight: Tensor, *arrays: Tensor) -> None:
     count, hidden = len(windows.starts), weight.shape[1]
-    tile = min(tile_width(hidden), 128 if weight.element_size() == 2 else 32)
+    tile = min(tile_width(hidden), 32 if weight.element_size() > 2 else 128 if hidden <= 128 else 64)
     kernel[(triton.cdiv(count, LANES),)](
         windows.starts,
         windows.lengths,
@@ -60,91 +63,88 @@ def _lanes(starts, lengths, count, LANES: tl.constexpr):
     return start[:, None], tl.load(lengths + lane, lane < count, other=0)[:, None]
 
 
+@triton.jit
+def _weights(weight, row, column, H: tl.constexpr):
+    """A tile of each gate's matrix."""
+    pointers, inside = weight + row * H + column, (row < H) & (column < H)
+    return _thirds(pointers, inside, H * H)
+
+
+@triton.jit
+def _thirds(pointers, mask, stride):
+    first, second = tl.load(pointers, mask, other=0.0), tl.load(pointers + stride, mask, other=0.0)
+    return first, second, tl.load(pointers + 2 * stride, mask, other=0.0)
+
+
 @triton.jit(do_not_specialize=["count"])
 def _forward(
-    starts,
-    lengths,
-    count,
-    weight,
-    projected,
-    bias,
-    states,
-    previous,
-    gates,
-    H: tl.constexpr,
-    TILE: tl.constexpr,
-    LANES: tl.constexpr,
-):
+    starts, lengths, count, weight, projected, bias, states, previous, gates,
+    H: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
+):  # fmt: skip
     start, length = _lanes(starts, lengths, count, LANES)
-    step, longest = 0, tl.max(length)
+    step, longest, tile = 0, tl.max(length), tl.arange(0, TILE)
+    if longest == 0:
+        return
+    resident = _weights(weight, tile[None, :], tile[:, None], H)
     while step < longest:
         p, running = start + step, step < length
         for column in range(0, H, TILE):
-            j = column + tl.arange(0, TILE)[None, :]
+            j = column + tile[None, :]
             here = running & (j < H)
-            x = projected + p * 3 * H + j
-            reset = load(x, here) + load(bias + j, j < H)
-            update = load(x + H, here) + load(bias + H + j, j < H)
-            candidate = load(x + 2 * H, here)
-            recalled = tl.zeros((LANES, TILE), tl.float32) + load(bias + 2 * H + j, j < H)
+            x_reset, x_update, x_candidate = _thirds(projected + p * 3 * H + j, here, H)
+            b_reset, b_update, b_recalled = _thirds(bias + j, j < H, H)
             old = load(states + (p - 1) * H + j, here & (step > 0))
-            if step > 0:
-                for inner in range(0, H, TILE):
-                    k = inner + tl.arange(0, TILE)
-                    state = tl.load(states + (p - 1) * H + k[None, :], running & (k[None, :] < H), other=0.0)
-                    w, inside = weight + j * H + k[:, None], (j < H) & (k[:, None] < H)
-                    reset = dot(state, tl.load(w, inside, other=0.0), reset)
-                    update = dot(state, tl.load(w + H * H, inside, other=0.0), update)
-                    recalled = dot(state, tl.load(w + 2 * H * H, inside, other=0.0), recalled)
-            reset, update = tl.sigmoid(reset), tl.sigmoid(update)
-            candidate = 2 * tl.sigmoid(2 * (candidate + reset * recalled)) - 1
+            reset = tl.zeros((LANES, TILE), tl.float32)
+            update, recalled = tl.zeros_like(reset), tl.zeros_like(reset)
+            for inner in range(0, H, TILE):
+                k = inner + tile
+                state = tl.load(
+                    states + (p - 1) * H + k[None, :], running & (step > 0) & (k[None, :] < H), other=0.0
+                )
+                w = resident if H <= TILE else _weights(weight, j, k[:, None], H)
+                reset, update, recalled = (
+                    dot(state, w[0], reset),
+                    dot(state, w[1], update),
+                    dot(state, w[2], recalled),
+                )
+            reset, update = tl.sigmoid(reset + b_reset + x_reset), tl.sigmoid(update + b_update + x_update)
+            recalled += b_recalled
+            candidate = 2 * tl.sigmoid(2 * (x_candidate + reset * recalled)) - 1
             tl.store(states + p * H + j, candidate + update * (old - candidate), here)
             tl.store(previous + p * H + j, old, here)
-            saved = gates + p * 4 * H + j
-            tl.store(saved, reset, here)
-            tl.store(saved + H, update, here)
-            tl.store(saved + 2 * H, candidate, here)
-            tl.store(saved + 3 * H, recalled, here)
+            _store_thirds(gates + p * 4 * H + j, reset, update, candidate, here, H)
+            tl.store(gates + p * 4 * H + 3 * H + j, recalled, here)
         tl.debug_barrier()  # the next step reads what other threads have just stored
         step += 1
 
 
 @triton.jit(do_not_specialize=["count"])
 def _backward(
-    starts,
-    lengths,
-    count,
-    weight,
-    d_states,
-    previous,
-    gates,
-    carried,
-    d_projected,
-    d_recurrent,
-    H: tl.constexpr,
-    TILE: tl.constexpr,
-    LANES: tl.constexpr,
-):
+    starts, lengths, count, weight, d_states, previous, gates, carried, d_projected, d_recurrent,
+    H: tl.constexpr, TILE: tl.constexpr, LANES: tl.constexpr,
+):  # fmt: skip
     start, length = _lanes(starts, lengths, count, LANES)
-    last = tl.max(length) - 1
-    step = last
+    step, tile = tl.max(length) - 1, tl.arange(0, TILE)
+    if step < 0:
+        return
+    resident = _weights(weight, tile[:, None], tile[None, :], H)
     while step >= 0:
         p, followed = start + step, step + 1 < length
         for column in range(0, H, TILE):
-            j = column + tl.arange(0, TILE)[None, :]
+            j = column + tile[None, :]
             here = (step < length) & (j < H)
-            d_state = load(d_states + p * H + j, here) + load(carried + (p + 1) * H + j, followed & (j < H))
+            direct = load(d_states + p * H + j, here) + load(carried + (p + 1) * H + j, followed & (j < H))
             saved = gates + p * 4 * H + j
             reset, update = load(saved, here), load(saved + H, here)
             candidate, recalled = load(saved + 2 * H, here), load(saved + 3 * H, here)
             old = load(previous + p * H + j, here)
-            if step < last:
-                for inner in range(0, 3 * H, TILE):
-                    k = inner + tl.arange(0, TILE)
-                    later = d_recurrent + (p + 1) * 3 * H + k[None, :]
-                    later = tl.load(later, followed & (k[None, :] < 3 * H), other=0.0)
-                    w = tl.load(weight + k[:, None] * H + j, (k[:, None] < 3 * H) & (j < H), other=0.0)
-                    d_state = dot(later, w, d_state)
+            d_state = tl.zeros((LANES, TILE), tl.float32)
+            for inner in range(0, H, TILE):
+                k = inner + tile
+                later = _thirds(d_recurrent + (p + 1) * 3 * H + k[None, :], followed & (k[None, :] < H), H)
+                w = resident if H <= TILE else _weights(weight, k[:, None], j, H)
+                d_state = dot(later[2], w[2], dot(later[1], w[1], dot(later[0], w[0], d_state)))
+            d_state += direct
             d_candidate = d_state * (1 - update) * (1 - candidate * candidate)
             d_update = d_state * (old - candidate) * update * (1 - update)
             d_reset = d_candidate * recalled * reset * (1 - reset)

@@ -4,8 +4,6 @@ The first sweep finds each query's normaliser and its softmax-weighted mean item
 The second computes the scores again for the items' gradients. Exponents are in base 2, as the hardware's are.
 """
 
-from typing import NamedTuple
-
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -15,54 +13,49 @@ from narm_dist.kernels.softmax import Gradients, Softmax, in_chunks
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 LOWEST = tl.constexpr(-1e30)
-PROGRAMS = 1024  # a sweep is split until there are about this many, to fill the card
+PROGRAMS = 768  # a sweep is split until there are about this many, to fill the card
 PAD = 128  # a multiple of every tile's rows
-
-
-class Tiling(NamedTuple):
-    held: int  # rows that a program keeps
-    swept: int  # rows that it loads at a time
-    warps: int
-    stages: int
-
-
-# By the bytes in a padded row.
-TILINGS = {128: Tiling(128, 64, 4, 3), 256: Tiling(128, 64, 8, 3), 512: Tiling(64, 32, 4, 2)}
+HELD = 64  # rows that a program keeps
+# By the bytes in a padded row: the rows that each sweep loads at a time, and how many loads it keeps in flight.
+TILINGS = {128: (64, 128, 3), 256: (128, 128, 2), 512: (32, 32, 2)}
 
 
 def softmax_gradients(softmax: Softmax) -> Gradients:
     queries, items, weights, complete, dtype, sample, _ = softmax
-    (count, width), item_count = queries.shape, len(items)
-    tiling = TILINGS.get(max(min(TILINGS), tile_width(width) * dtype.itemsize))
+    (count, width), item_count, tile = queries.shape, len(items), tile_width(queries.shape[1])
+    tiling = TILINGS.get(max(min(TILINGS), tile * dtype.itemsize))
     if tiling is None:  # too wide for a program's registers
         return in_chunks(softmax)
+    items_at_a_time, queries_at_a_time, stages = tiling
     query_tiles, item_tiles = padded(queries, PAD, dtype), padded(items, PAD, dtype)
 
-    def sweep(kernel: triton.JITFunction, held: Tensor, swept: Tensor, splits: int, *arrays: Tensor) -> None:
-        per_split = triton.cdiv(len(swept) // tiling.swept, splits) * tiling.swept
-        kernel[len(held) // tiling.held, splits](
-            query_tiles, item_tiles, *(sample or (None,) * 3), *arrays, count, item_count, per_split,
-            width, held.shape[1], tiling.held, tiling.swept, num_warps=tiling.warps, num_stages=tiling.stages,
+    def sweep(kernel: triton.JITFunction, swept: Tensor, at_a_time: int, vector: Tensor, out: Tensor) -> None:
+        splits, held, _ = out.shape
+        per_split = triton.cdiv(len(swept) // at_a_time, splits) * at_a_time
+        kernel[triton.cdiv(held, HELD), splits](
+            query_tiles, item_tiles, *(sample or (None,) * 3), vector, out, count, item_count, per_split,
+            width, tile, HELD, at_a_time, num_warps=4, num_stages=stages,
         )  # fmt: skip
 
-    def splits_for(held: Tensor, swept: Tensor) -> int:
-        return max(1, min(PROGRAMS * tiling.held // max(len(held), 1), len(swept) // (8 * tiling.swept)))
-
-    splits = splits_for(query_tiles, item_tiles)
+    splits = _splits(count, item_count)
     partial, means = queries.new_empty(splits, count), queries.new_empty(splits, count, width)
-    sweep(_sweep_items, query_tiles, item_tiles, splits, partial, means)
-    normalisers = complete(partial.logsumexp(0) if splits > 1 else partial[0], slice(None))
-    offsets = normalisers - weights.log()  # score - offset is the log of the score's gradient
-    d_queries = _total(means.mul_((partial - offsets).exp_()[:, :, None]))
+    sweep(_sweep_items, item_tiles, items_at_a_time, partial, means)
+    normalisers = complete(partial.logcumsumexp(0)[-1], slice(None))  # one launch, where logsumexp takes nine
+    offsets, d_queries = queries.new_empty(count), queries.new_empty(count, width)
+    _join_splits[(triton.cdiv(count, 8),)](
+        partial, means, normalisers, weights.contiguous(), offsets, d_queries, count, splits, width, tile, 8
+    )
 
-    splits = splits_for(item_tiles, query_tiles)
-    d_items = items.new_empty(splits, item_count, width)
-    sweep(_sweep_queries, item_tiles, query_tiles, splits, offsets, d_items)
-    return normalisers, d_queries, lambda: _total(d_items)
+    def item_gradient() -> Tensor:
+        parts = items.new_empty(_splits(item_count, count), item_count, width)
+        sweep(_sweep_queries, query_tiles, queries_at_a_time, offsets, parts)
+        return parts.sum(0) if len(parts) > 1 else parts[0]
+
+    return normalisers, d_queries, item_gradient
 
 
-def _total(parts: Tensor) -> Tensor:
-    return parts.sum(0) if len(parts) > 1 else parts[0]
+def _splits(held: int, swept: int) -> int:
+    return max(1, min(PROGRAMS * HELD // max(held, 1), swept // 512))
 
 
 @triton.jit
@@ -106,6 +99,23 @@ def _sweep_items(
     total = tl.where(total == 0, 1.0, total)  # nothing to score: the peak is still LOWEST
     tl.store(partial + tl.program_id(1) * count + t, (peak + tl.log2(total)) / LOG2_E, t < count)
     _store_split(means, mean / total[:, None], t, count, WIDTH, TILE)
+
+
+@triton.jit(do_not_specialize=["count", "splits"])
+def _join_splits(
+    partial, means, normalisers, weights, offsets, d_queries, count, splits,
+    WIDTH: tl.constexpr, TILE: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    t, j = (tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK))[:, None], tl.arange(0, TILE)[None, :]
+    here = (t < count) & (j < WIDTH)
+    # A score minus its query's offset is the log of that score's gradient.
+    offset = load(normalisers + t, t < count) - tl.log(load(weights + t, t < count))
+    gradient = tl.zeros((BLOCK, TILE), tl.float32)
+    for split in tl.range(splits, loop_unroll_factor=4):
+        row = split * count + t
+        gradient += tl.exp(load(partial + row, t < count) - offset) * load(means + row * WIDTH + j, here)
+    tl.store(offsets + t, offset, t < count)
+    tl.store(d_queries + t * WIDTH + j, gradient, here)
 
 
 @triton.jit(do_not_specialize=["count", "item_count", "per_split"])

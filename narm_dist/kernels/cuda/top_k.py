@@ -16,7 +16,7 @@ from narm_dist.kernels.top_k import Best, plain_merge_top_k, with_candidates
 GROUP = 128
 ERROR = 2.0**-9  # 2^-11 each from rounding the query, the item and the result; the rest is margin
 MAXIMA = 1 << 28  # group maxima held at once
-TILING = (256, 8, 3)  # queries that a program keeps, warps, stages
+TILING = (256, 16, 3)  # queries that a program keeps, warps, stages
 SWEEP = 64  # groups that a program visits
 
 
@@ -85,7 +85,7 @@ def group_maxima(unit_queries: Tensor, unit_items: Tensor) -> Tensor:
     """[groups, padded queries]"""
     (held, warps, stages), tile, groups = TILING, unit_items.shape[1], len(unit_items) // GROUP
     if tile > 128:
-        held, stages = held // 2, 2
+        held, warps, stages = held // 2, warps // 2, 2
     queries = padded(unit_queries, held, torch.float16)
     maxima = queries.new_empty(groups, len(queries))
     _group_maxima[len(queries) // held, triton.cdiv(groups, SWEEP)](
