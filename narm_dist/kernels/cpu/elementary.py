@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from narm_dist.kernels.cpu.launch import inlined
+from narm_dist.kernels.cpu.launch import inlined, intrinsic
 
 f32 = np.float32
 EXP_LIMIT = 60  # far beyond what fp32 sums can see, and it keeps slow subnormal numbers out of later products

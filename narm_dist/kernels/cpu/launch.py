@@ -5,6 +5,7 @@ from typing import Any
 
 import numba
 import torch
+from numba import extending
 
 # Everything in `fastmath` except the assumption that there is no NaN: a diverged run must be noticed.
 _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
@@ -12,6 +13,7 @@ routine = numba.njit(**_OPTIONS)
 inlined = numba.njit(forceinline=True, **_OPTIONS)
 serial = numba.njit(cache=True, nogil=True, **_OPTIONS)
 parallel = numba.njit(cache=True, nogil=True, parallel=True, **_OPTIONS)
+intrinsic: Any = extending.intrinsic  # its own annotations count the typing context as a caller's argument
 
 # Numba shares torch's OpenMP pool and resets its size on starting.
 _threads = torch.get_num_threads()

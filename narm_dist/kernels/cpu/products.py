@@ -11,10 +11,9 @@ import torch
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from torch import Tensor
 
-from narm_dist.kernels.cpu.launch import routine
+from narm_dist.kernels.cpu.launch import intrinsic, routine
 
 # The block of sums fills twelve vector registers, under AVX-512 as under AVX2.
 ROWS, COLUMNS = 6, 32 if binding.get_host_cpu_features().get("avx512f") else 16
