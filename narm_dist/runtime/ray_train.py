@@ -53,7 +53,9 @@ def place(
 
 
 def fit(job: dict[str, Any], private: bool, tell: Callable[[Any], None]) -> None:
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    nodes = [node["Resources"] for node in alive]
+    on_loopback = all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in alive)
     placement = place(
         job["workers"], job["config"]["train"]["device"], private, nodes, torch.get_num_threads()
     )
@@ -76,8 +78,8 @@ def fit(job: dict[str, Any], private: bool, tell: Callable[[Any], None]) -> None
         job = job | {"inbox": inbox, "placement": placement._asdict() | {"backend": placement.backend}}
         trainer = TorchTrainer(
             run_worker,
-            train_loop_config=job | {"rendezvous": f"file://{meeting_place}/group" if private else None},
-            torch_config=SelfJoining() if private else TorchConfig(backend=placement.backend),
+            train_loop_config=job | {"rendezvous": f"file://{meeting_place}/group" if on_loopback else None},
+            torch_config=SelfJoining() if on_loopback else TorchConfig(backend=placement.backend),
             scaling_config=ScalingConfig(
                 num_workers=placement.workers, use_gpu=placement.gpus > 0, resources_per_worker=resources
             ),
