@@ -128,15 +128,19 @@ def plan(
 ) -> dict[str, Any]:
     """What `train` would choose on this machine's device, and its estimated memory per worker and time."""
     chosen, dataset = load_config(config, settings), data if isinstance(data, Dataset) else Dataset.open(data)
-    _uses_ray(workers)
+    _check_workers(workers)
     from narm_dist.training.choices import forecast
 
     return forecast(chosen, dataset, workers)
 
 
-def _uses_ray(workers: int | None) -> bool:
+def _check_workers(workers: int | None) -> None:
     if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
         raise NarmError(f"--workers must be a whole number from 1 to {MAX_WORKERS}, not {workers!r}.")
+
+
+def _uses_ray(workers: int | None) -> bool:
+    _check_workers(workers)
     return (workers or 1) > 1 or in_ray_job()
 
 

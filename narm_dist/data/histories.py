@@ -1,6 +1,6 @@
 """From sessions to histories: which earlier clicks each prediction reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numba
@@ -25,9 +25,12 @@ class Sessions(NamedTuple):
     offsets: np.ndarray
 
     @classmethod
-    def from_arrow(cls, lists: pa.ListArray) -> "Sessions":
+    def from_arrow(
+        cls, lists: pa.ListArray, rows: Callable[[pa.Array], np.ndarray] = pa.Array.to_numpy
+    ) -> "Sessions":
+        """`rows` turns the lists' values into table rows, if they are not that already."""
         offsets = lists.offsets.to_numpy()
-        return cls(lists.flatten().to_numpy(), offsets - offsets[0])
+        return cls(rows(lists.flatten()), (offsets - offsets[0]).astype(np.int32, copy=False))
 
     @property
     def lengths(self) -> np.ndarray:

@@ -12,9 +12,8 @@ EPSILON = 1e-12  # where the accumulators start
 
 
 class RowGradient(NamedTuple):
-    places: (
-        Tensor | None
-    )  # in the shard; None for all of it. Where one recurs, only one of its rows is not zero.
+    # In the shard; None for all of it. Where a place recurs, only one of its rows is not zero.
+    places: Tensor | None
     values: Tensor
     norms: Tensor  # of each row
 

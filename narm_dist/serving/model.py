@@ -78,8 +78,7 @@ class Model:
         return row_of[asked.indices.to_numpy()]
 
     def sessions(self, lists: pa.ListArray) -> Sessions:
-        offsets = lists.offsets.to_numpy()
-        return Sessions(self.rows(lists.flatten()), (offsets - offsets[0]).astype(np.int32))
+        return Sessions.from_arrow(lists, self.rows)
 
     @cached_property
     def _texts(self) -> pa.Array:
