@@ -22,6 +22,7 @@ loss:
 
 train:
   epochs: 5
+  patience: 3             # stop once this many validations in a row are worse than the best; 0 never stops
   catch_up: 2             # closing passes over the validation slice, the newest sessions; 0 for none
   batch_size: auto        # most targets a step, over all workers; auto grows with the data
   learning_rate: 0.004    # Adam, for the encoder
@@ -34,8 +35,20 @@ train:
   zero_stage: 0           # DeepSpeed's ZeRO stage for the encoder, with --workers: 0, 1 or 2
 
 checkpoint:
-  every_seconds: 600      # the same command resumes from the newest whole one
-  keep: 2
+  every_seconds: 600      # and at each epoch's end; the same command resumes from the newest whole one
+  keep: 2                 # the newest ones; the best epoch's stays too
 
 evaluation:
   cutoffs: [5, 10, 20]    # each k of Recall@k, MRR@k and NDCG@k
+  every_epochs: 1         # between validations; the last epoch always has one
+  best_by: ndcg           # or recall or mrr, at the largest cutoff: the model goes on from the best epoch
+
+recovery:
+  hang_seconds: 120       # Ray workers that make no progress for this long are replaced
+  restarts: 5             # failures in a row, with no new checkpoint between them, that are retried
+  wait_seconds: 900       # for the cluster to have room for the fewest workers
+  stop_seconds: 25        # for a last checkpoint after Ctrl-C or SIGTERM
+
+metrics:                  # Prometheus
+  host: auto              # loopback, or in a Ray job the node's address
+  port: auto              # 9464, or a free port if that is taken; a number; or none

@@ -17,7 +17,8 @@ MAX_K, MAX_WORKERS = 10_000, 1024
 # These change how a run is carried out, and its result by rounding at most, so a run may resume with other values.
 FREE_TO_CHANGE = (
     *("train.device", "train.precision", "train.accumulation", "train.zero_stage"),
-    *("checkpoint.every_seconds", "checkpoint.keep"),
+    *("checkpoint.every_seconds", "checkpoint.keep", "metrics.host", "metrics.port"),
+    *("recovery.hang_seconds", "recovery.restarts", "recovery.wait_seconds", "recovery.stop_seconds"),
 )
 
 Width = Annotated[int, Field(ge=1, le=4096)]
@@ -52,6 +53,7 @@ class LossConfig(Section):
 
 class TrainConfig(Section):
     epochs: Annotated[int, Field(ge=1, le=10_000)]
+    patience: Annotated[int, Field(ge=0)]
     catch_up: Annotated[int, Field(ge=0, le=100)]
     batch_size: Annotated[int, Field(ge=1, le=1 << 24)] | Literal["auto"]
     learning_rate: Amount
@@ -71,6 +73,20 @@ class CheckpointConfig(Section):
 
 class EvaluationConfig(Section):
     cutoffs: Annotated[list[Annotated[int, Field(ge=1, le=MAX_K)]], Field(min_length=1)]
+    every_epochs: Annotated[int, Field(ge=1)]
+    best_by: Literal["ndcg", "recall", "mrr"]
+
+
+class RecoveryConfig(Section):
+    hang_seconds: Annotated[float, Field(ge=1)]
+    restarts: Annotated[int, Field(ge=0)]
+    wait_seconds: Amount
+    stop_seconds: Annotated[float, Field(ge=0, le=86_400)]
+
+
+class MetricsConfig(Section):
+    host: Annotated[str, Field(min_length=1)]
+    port: Annotated[int, Field(ge=1, le=65535)] | Literal["auto", "none"]
 
 
 class Config(Section):
@@ -80,6 +96,8 @@ class Config(Section):
     train: TrainConfig
     checkpoint: CheckpointConfig
     evaluation: EvaluationConfig
+    recovery: RecoveryConfig
+    metrics: MetricsConfig
 
     def flat(self) -> dict[str, Any]:
         return _flatten(self.model_dump())

@@ -1,6 +1,6 @@
 """Recall, MRR and NDCG from the lists that the model would serve."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,10 +14,16 @@ from narm_dist.records import Histories
 Metrics = dict[str, float]
 
 
-def evaluate(scorer: Scorer, sessions: Iterable[Sessions], cutoffs: Sequence[int]) -> Metrics:
+def evaluate(
+    scorer: Scorer,
+    sessions: Iterable[Sessions],
+    cutoffs: Sequence[int],
+    between: Callable[[], None] = lambda: None,
+) -> Metrics:
     """Predicts every click after a session's first. A collective: each worker passes its own sessions.
 
     Clicks on items that the model does not know are skipped in a history, and are misses as targets.
+    All workers call `between` together after each batch, so that a run can stop during a long evaluation.
     """
     deepest = max(cutoffs)
     listed = deepest + 1  # one more, to see a tie across the cutoff
@@ -40,6 +46,7 @@ def evaluate(scorer: Scorer, sessions: Iterable[Sessions], cutoffs: Sequence[int
     parts, nothing = with_known_history(), join([])
     while any(scorer.group.gather_counts((histories := next(parts, nothing)).size)):
         count(scorer.top_k(histories, listed), histories.targets)
+        between()
     return summarise(scorer.group.sum(by_rank).numpy(), cutoffs)
 
 

@@ -10,6 +10,8 @@ from narm_dist.config import Config
 from narm_dist.encoders import build_encoder
 from narm_dist.errors import NarmError
 
+SNAPSHOT_BYTES = 512 << 20  # the most of its shard that a CPU worker copies, to train on while it is written
+
 
 class Hardware(NamedTuple):
     """Rates are nominal rather than timed, so that the same command always makes the same choices."""
@@ -84,6 +86,7 @@ class Size:
             "item table": rows * (4 * width + 8),
             "encoder and batch": int(16 * weights + targets * per_target),
             "loss": loss,
+            "checkpoint being written": min(rows * (4 * width + 4), SNAPSHOT_BYTES) * on_cpu,
             "libraries and evaluation": (
                 600 << 20 if on_cpu else (1 << 30) + 4 * min(rows * query * 4, 2 << 30)
             ),

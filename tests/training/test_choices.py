@@ -27,7 +27,7 @@ def test_auto_falls_back_from_full_softmax_and_says_why(hardware, items, targets
     config, chosen = choose(load_config(), items, targets, hardware, {})
     assert config.loss.kind == chosen["loss.kind"]["value"] == kind
     assert re.search(reason, chosen["loss.kind"]["reason"])
-    assert "auto" not in config.flat().values()
+    assert "auto" not in (config.train.model_dump() | config.loss.model_dump()).values()
 
 
 def test_a_given_value_is_kept():
