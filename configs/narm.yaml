@@ -46,7 +46,7 @@ evaluation:
 recovery:
   hang_seconds: 120       # Ray workers that make no progress for this long are replaced
   restarts: 5             # failures in a row, with no new checkpoint between them, that are retried
-  wait_seconds: 900       # for the cluster to have room for the fewest workers
+  wait_seconds: auto      # for room for the fewest workers: 900, or 30 on a cluster that could never hold them
   stop_seconds: 25        # for a last checkpoint after Ctrl-C or SIGTERM
 
 metrics:                  # Prometheus

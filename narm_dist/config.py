@@ -80,7 +80,7 @@ class EvaluationConfig(Section):
 class RecoveryConfig(Section):
     hang_seconds: Annotated[float, Field(ge=1)]
     restarts: Annotated[int, Field(ge=0)]
-    wait_seconds: Amount
+    wait_seconds: Amount | Literal["auto"]
     stop_seconds: Annotated[float, Field(ge=0, le=86_400)]
 
 
