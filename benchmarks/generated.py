@@ -14,7 +14,9 @@ BLOCK_SESSIONS, FILE_BLOCKS = 16_384, 64
 MEAN_TARGETS = 4  # a session, as in Diginetica
 
 
-def generate(folder: Path, items: int, targets: int, test_targets: int = 0) -> Dataset:
+def generate(
+    folder: Path, items: int, targets: int, test_targets: int = 0, validation_targets: int = 0
+) -> Dataset:
     """Popularity falls as 1 / rank. Half of the clicks are on an item just after the one before, which is learnable."""
     folder.mkdir(parents=True)
     sessions = targets // MEAN_TARGETS
@@ -30,13 +32,15 @@ def generate(folder: Path, items: int, targets: int, test_targets: int = 0) -> D
             )
             for start in range(0, sessions, per_file)
         ]
-        test = (
-            [_write_sessions(folder / "test.parquet", items, test_targets // MEAN_TARGETS, sessions)]
-            if test_targets
-            else []
-        )
+        files: dict[str, list[dict[str, object]]] = {"validation": [], "test": []}
+        for seed, (name, count) in enumerate(
+            {"test": test_targets, "validation": validation_targets}.items()
+        ):
+            if count:
+                path = folder / f"{name}.parquet"
+                files[name].append(_write_sessions(path, items, count // MEAN_TARGETS, sessions + seed))
         _write_vocabulary(folder / VOCABULARY, items, targets)
-    files = {"train": [future.result() for future in train], "validation": [], "test": test}
+    files["train"] = [future.result() for future in train]
     splits = {name: {"known_items": items, "files": listed} for name, listed in files.items()}
     write_json(
         locate(folder / MANIFEST), {"format": FORMAT, "fingerprint": f"{items}-{targets}", "splits": splits}

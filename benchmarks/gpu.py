@@ -27,9 +27,12 @@ from narm_dist.data.popularity import Popularity
 from narm_dist.events import ignore
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.routing import distinct_by_owner
+from narm_dist.storage import locate
+from narm_dist.training.checkpoints import Checkpoints
 from narm_dist.training.feed import Feed, read_in_threads
 from narm_dist.training.learner import Learner
 from narm_dist.training.loop import Loop
+from narm_dist.training.position import Position
 from narm_dist.training.sizing import Hardware, Size
 
 CARD = torch.device("cuda", 0)
@@ -41,6 +44,11 @@ LARGE = {
 }
 # Assumed, not measured: bytes a second that a card sends in an all-to-all, over NVLink and over 400 Gbit/s links.
 LINKS = {8: 250e9, 64: 40e9}
+
+
+class Unsaved(Checkpoints):
+    def save(self, learner: Learner, position: Position) -> None:
+        pass
 
 
 class Benchmark:
@@ -120,11 +128,13 @@ class Benchmark:
             self.board.show("  minus that on the CPU", 100 * (on_gpu[name] - on_cpu[name]), at_least=-0.3)
 
     def train_alone(self, dataset: Dataset, settings: dict[str, Any]) -> tuple[Loop, float]:
-        """The product's loop, without saving a model that may be larger than the disk."""
+        """The product's loop, without saving a table that may be larger than the disk."""
         config = load_config(settings=LARGE).changed(settings)
         learner = Learner(config, Popularity.of(dataset, config.loss.popularity_power), Group(CARD))
-        loop = Loop(config, dataset, learner, read_in_threads, ignore, save=lambda _: None)
-        return loop, steady_speed(loop.run())
+        unsaved = Unsaved(locate(self.work), learner.group, config, ignore, lambda: None)
+        loop = Loop(config, dataset, learner, read_in_threads, ignore, unsaved, lambda: False)
+        loop.run()
+        return loop, steady_speed(loop.position.finished)
 
     def show_evaluation(self, loop: Loop, at_least: float | None = None) -> None:
         scored = []

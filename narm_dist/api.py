@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from upath import UPath
 
-from narm_dist.config import DEFAULT_PRESET, MAX_WORKERS, load_config
+from narm_dist.config import DEFAULT_PRESET, Config, load_config
 from narm_dist.data.dataset import MANIFEST, Dataset
 from narm_dist.data.options import PrepareOptions
 from narm_dist.errors import NarmError
-from narm_dist.events import Report, ignore, note
-from narm_dist.runtime.ray_cluster import connect, in_ray_job
+from narm_dist.events import Event, Report, ignore, note
+from narm_dist.runtime.interrupts import Interrupts
+from narm_dist.runtime.job import WorkersAsked, worker_range
+from narm_dist.runtime.ray_cluster import connect, in_ray_job, scratch_folder
 from narm_dist.runtime.run_folder import RunFolder
 from narm_dist.storage import PathLike, locate
 
@@ -38,7 +40,7 @@ def prepare(logs: Paths, out: PathLike, workers: int | None = None, **options: A
     request = _several(logs), out, PrepareOptions(**options)
     if not _uses_ray(workers):
         return preparation.prepare(*request)
-    with connect(workers or 1):
+    with scratch_folder() as scratch, connect(workers or 1, scratch):
         from narm_dist.runtime.ray_prepare import map_buckets
 
         return preparation.prepare(*request, map_buckets)
@@ -49,7 +51,7 @@ def train(
     out: PathLike,
     config: PathLike = DEFAULT_PRESET,
     settings: Mapping[str, Any] | None = None,
-    workers: int | None = None,
+    workers: WorkersAsked | None = None,
     *,
     ray: bool = False,
     report: Report = ignore,
@@ -59,27 +61,51 @@ def train(
     """Trains on a data set, or on logs, which it prepares with `options` first.
 
     `config` is a preset or a YAML file, and `settings` overrides its keys: `{"train.epochs": 3}`.
+    `workers` is a count, or `(fewest, most)` for a run that follows the size of its Ray cluster.
     """
-    chosen, run, on_ray = load_config(config, settings), RunFolder(locate(out)), _uses_ray(workers) or ray
-    with run.hold(chosen):
+    chosen, folder, on_ray = load_config(config, settings), RunFolder(locate(out)), _uses_ray(workers) or ray
+    with Interrupts(chosen.recovery.stop_seconds, report) as interrupts, folder.hold(chosen, report) as run:
         dataset = _prepared(data, options)
         if dataset is None:
             assert not isinstance(data, Dataset)
-            dataset = prepare(data, run.data, workers if in_ray_job() else None, **options)
+            dataset = prepare(data, run.data, **options)
             if on_prepared:
                 on_prepared(dataset)
         with run.claim(chosen, dataset.fingerprint):
-            if run.metrics() is not None:
+            if run.metrics(chosen):
                 report(note(f"{run.path} holds this run already, finished."))
-            elif on_ray:
-                from narm_dist.runtime.ray_job import train_on_ray
-
-                train_on_ray(chosen, dataset, run, workers, report)
             else:
-                from narm_dist.runtime.worker import train_alone
+                _fit(chosen, dataset, run, workers, on_ray, report, interrupts)
+        return Run(run.path, run.metrics(chosen) or {})
 
-                train_alone(chosen, dataset, run, report)
-    return Run(run.path, run.metrics() or {})
+
+def _fit(
+    config: Config,
+    dataset: Dataset,
+    run: RunFolder,
+    workers: WorkersAsked | None,
+    on_ray: bool,
+    report: Report,
+    interrupts: Interrupts,
+) -> None:
+    from narm_dist.runtime.monitoring import monitoring
+
+    with monitoring(config, report) as measure:
+
+        def tell_all(event: Event) -> None:
+            for listener in (interrupts.observe, measure, report):
+                listener(event)
+
+        if on_ray:
+            from narm_dist.runtime.ray_job import train_on_ray
+
+            train_on_ray(
+                config, dataset, run, worker_range(workers) if workers else None, tell_all, interrupts
+            )
+        else:
+            from narm_dist.runtime.worker import train_alone
+
+            train_alone(config, dataset, run, tell_all, interrupts.stop_asked)
 
 
 def load(model: PathLike, device: str = "auto") -> "Model":
@@ -128,20 +154,14 @@ def plan(
 ) -> dict[str, Any]:
     """What `train` would choose on this machine's device, and its estimated memory per worker and time."""
     chosen, dataset = load_config(config, settings), data if isinstance(data, Dataset) else Dataset.open(data)
-    _check_workers(workers)
+    workers = worker_range(workers)[0]
     from narm_dist.training.choices import forecast
 
     return forecast(chosen, dataset, workers)
 
 
-def _check_workers(workers: int | None) -> None:
-    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
-        raise NarmError(f"--workers must be a whole number from 1 to {MAX_WORKERS}, not {workers!r}.")
-
-
-def _uses_ray(workers: int | None) -> bool:
-    _check_workers(workers)
-    return (workers or 1) > 1 or in_ray_job()
+def _uses_ray(workers: WorkersAsked | None) -> bool:
+    return worker_range(1 if workers is None else workers)[1] > 1 or in_ray_job()
 
 
 def _several(paths: Paths) -> list[PathLike]:

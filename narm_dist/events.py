@@ -23,7 +23,37 @@ class EpochEnd(TypedDict):
     record: dict[str, Any]  # as in metrics.json
 
 
-Event = Note | Progress | EpochEnd
+class Steps(TypedDict):
+    """About once a second: what happened since the last one. Each list has a value for each worker."""
+
+    kind: Literal["steps"]
+    steps: int
+    targets: int
+    loss: float
+    seconds: dict[str, list[float]]  # by part: data_wait, compute, exchange and checkpoint
+    memory_bytes: list[int]
+    rows: list[int]
+
+
+class Saved(TypedDict):
+    kind: Literal["checkpoint"]
+    folder: str
+    time: float  # since 1970, of the state that it holds
+    new: bool  # or one that the run has resumed from
+
+
+class Workers(TypedDict):
+    kind: Literal["workers"]
+    count: int  # 0 between two groups of them
+
+
+class Restart(TypedDict):
+    kind: Literal["restart"]
+    cause: Literal["failure", "hang", "resize"]
+    text: str
+
+
+Event = Note | Progress | EpochEnd | Steps | Saved | Workers | Restart
 Report = Callable[[Event], None]
 
 

@@ -1,15 +1,19 @@
 """Local and S3 paths behind one type, and the JSON documents stored at them."""
 
+import errno
 import fcntl
 import json
 import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 from upath import UPath
 
+from narm_dist import pulse
 from narm_dist.errors import NarmError
 
 PathLike = str | os.PathLike[str] | UPath
@@ -22,17 +26,29 @@ class DamagedDocument(NarmError):
 def locate(path: PathLike) -> UPath:
     """An absolute path, since workers run in other directories."""
     located = UPath(path)
+    if located.protocol == "s3":
+        from narm_dist.s3 import PatientPath  # s3fs takes a second to import
+
+        return PatientPath(str(located), **located.storage_options)
     return located if located.protocol else UPath(os.path.abspath(os.path.expanduser(str(located))))  # noqa: PTH100, PTH111
 
 
 def remove(path: UPath) -> None:
     """Deletes a file or a folder, if it is there. File by file, since fsspec's own `rm` takes a path as a glob."""
-    path.fs.invalidate_cache()
     if not path.protocol and path.is_dir():
         shutil.rmtree(path.path)
         return
     for file in path.fs.find(path.path):
         path.fs.rm_file(file)
+        pulse.beat()
+
+
+def names_in(folder: UPath) -> list[str]:
+    """Empty if there is no such folder."""
+    try:
+        return [entry.rstrip("/").rpartition("/")[2] for entry in folder.fs.ls(folder.path, detail=False)]
+    except FileNotFoundError:
+        return []
 
 
 @contextmanager
@@ -53,21 +69,70 @@ def locked(folder: UPath, if_taken: str) -> Iterator[None]:
         os.close(handle)
 
 
-def write_json(path: UPath, document: dict[str, Any]) -> None:
-    """Readers see the whole document or none of it."""
-    text = json.dumps(document, indent=2, allow_nan=False) + "\n"
-    if path.protocol:  # an object store's writes are atomic already
-        path.write_text(text)
+@contextmanager
+def replacing(path: UPath) -> Iterator[IO[bytes]]:
+    """A file to write. Readers see all of it or what was there before, even after a power cut."""
+    if path.protocol:  # an object appears only when it is committed
+        file = path.fs.open(path.path, "wb", autocommit=False)
+        try:
+            with file:
+                yield file
+            file.commit()
+        except BaseException:
+            file.discard()
+            raise
         return
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text)
-    partial.rename(path)
+    partial = Path(path.path).with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path.path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_file(path: UPath, content: bytes) -> None:
+    if path.protocol:
+        path.fs.pipe_file(path.path, content)
+    else:
+        with replacing(path) as file:
+            file.write(content)
+    pulse.beat()
+
+
+def create_file(path: UPath, content: bytes) -> None:
+    """Does nothing if there is one already. Of several who try at once, one gets its content in."""
+    try:
+        if path.protocol:
+            path.fs.pipe_file(path.path, content, mode="create")
+        else:
+            with Path(path.path).open("xb") as file:
+                file.write(content)
+    except OSError as error:
+        status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            path.unlink(missing_ok=True)  # it was made, and stayed empty
+        if not (isinstance(error, FileExistsError) or status in (409, 412)):
+            raise
+
+
+def read_file(path: UPath) -> bytes:
+    """A small file comes in one request, so on S3 it is never caught between two versions."""
+    content = path.fs.cat_file(path.path)
+    pulse.beat()
+    return content
+
+
+def write_json(path: UPath, document: dict[str, Any]) -> None:
+    write_file(path, (json.dumps(document, indent=2, allow_nan=False) + "\n").encode())
 
 
 def read_json(path: UPath, newest_format: int) -> dict[str, Any]:
     """Reads a document that carries a `format` version, refusing one from a later release."""
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(read_file(path))
         version = int(document["format"])
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedDocument(f"{path} is damaged or was not written by narm-dist ({error!r}).") from None

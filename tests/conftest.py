@@ -1,4 +1,6 @@
 import os
+from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +9,8 @@ import narm_dist  # noqa: F401  sets up OpenMP, which must come before torch
 
 # isort: split
 import torch
+
+from tests.support.programs import need
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
@@ -30,23 +34,40 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@contextmanager
+def pointed_at_s3(variables):
+    import s3fs
+
+    from narm_dist.s3 import PatientS3
+
+    with mock.patch.dict(os.environ, variables):
+        for kind in (s3fs.S3FileSystem, PatientS3):
+            kind.clear_instance_cache()
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+
+
 @pytest.fixture(scope="module")
 def s3():
-    """An S3 server on loopback, with the empty bucket `shop`."""
-    import s3fs
+    """A mock of S3 on loopback, which needs no program installed. It has the empty bucket `shop`."""
     from moto.server import ThreadedMotoServer
 
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_ACCESS_KEY_ID", "test")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-        s3fs.S3FileSystem.clear_instance_cache()
-        files = s3fs.S3FileSystem(use_listings_cache=False)
+    keys = {"AWS_DEFAULT_REGION": "us-east-1", "AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
+    with pointed_at_s3(
+        keys | {"AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port())}
+    ) as files:
         files.mkdir("shop")
         yield files
         files.rm("shop", recursive=True)  # the server's store outlives it
-    s3fs.S3FileSystem.clear_instance_cache()
     server.stop()
+
+
+@pytest.fixture(scope="module")
+def seaweed(tmp_path_factory):
+    """A real S3 server."""
+    from benchmarks.servers import Seaweed
+
+    need("weed")
+    with Seaweed(tmp_path_factory.mktemp("seaweed") / "s3") as server, pointed_at_s3(server.environment):
+        yield server

@@ -47,6 +47,8 @@ def watching(console: Console) -> Iterator[Report]:
     def report(event: Event) -> None:
         if event["kind"] == "note":
             console.print(event["text"], style="dim", soft_wrap=True)
+        elif event["kind"] == "restart":
+            console.print(event["text"], soft_wrap=True)
         elif event["kind"] == "progress":
             status = _status(event["loss"], event["targets_per_second"])
             bar.update(
@@ -54,7 +56,7 @@ def watching(console: Console) -> Iterator[Report]:
             )
             if time.monotonic() - last_line > LOG_SECONDS:
                 log(f"{event['name']}: {status}, {event['done'] / event['total']:.0%} of the run done")
-        else:
+        elif event["kind"] == "epoch":
             log(_epoch_line(event["record"]))
 
     with bar:

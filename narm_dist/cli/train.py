@@ -1,6 +1,8 @@
 """`narm train` and `narm plan`."""
 
 import json
+import os
+import shlex
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -8,10 +10,15 @@ import typer
 
 from narm_dist.cli.prepare import show_report, with_prepare_options
 from narm_dist.data.options import PrepareOptions
+from narm_dist.errors import NarmError
 
 ConfigOption = Annotated[
     str,
-    typer.Option(metavar="PRESET|FILE", help="narm, narm-paper, narm-global, narm-local, or a YAML file."),
+    typer.Option(
+        metavar="PRESET|FILE",
+        envvar="NARM_CONFIG",
+        help="narm, narm-paper, narm-global, narm-local, or a YAML file.",
+    ),
 ]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
@@ -22,13 +29,21 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 @with_prepare_options
 def train_command(
     data: Annotated[
-        list[str], typer.Argument(metavar="DATA|LOG...", help="A prepared data set, or click logs.")
+        list[str],
+        typer.Argument(metavar="DATA|LOG...", envvar="NARM_DATA", help="A prepared data set, or click logs."),
     ],
-    out: Annotated[str, typer.Option(metavar="RUN", help="Folder for the model and its metrics.")],
+    out: Annotated[
+        str, typer.Option(metavar="RUN", envvar="NARM_OUT", help="Folder for the model and its metrics.")
+    ],
     config: ConfigOption = "narm",
     settings: SetOption = None,
     workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Share the item table among N Ray workers.")
+        str | None,
+        typer.Option(
+            metavar="N|MIN:MAX",
+            envvar="NARM_WORKERS",
+            help="Share the item table among N Ray workers, or as many as the cluster has room for.",
+        ),
     ] = None,
     ray: Annotated[bool, typer.Option("--ray", help="Use Ray and DeepSpeed even for one worker.")] = False,
     *,
@@ -71,6 +86,11 @@ def plan_command(
 
 
 def _parsed(settings: list[str] | None) -> dict[str, Any]:
+    """NARM_SET holds settings as a shell would split them. `--set` adds to those, and wins."""
     from narm_dist.config import parse_setting
 
-    return dict(map(parse_setting, settings or []))
+    try:
+        inherited = shlex.split(os.environ.get("NARM_SET", ""))
+    except ValueError as error:
+        raise NarmError(f"NARM_SET cannot be read: {error}.") from None
+    return dict(map(parse_setting, [*inherited, *(settings or [])]))

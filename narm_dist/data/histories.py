@@ -7,11 +7,11 @@ import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from upath import UPath
 
 from narm_dist.data.dataset import Block, Dataset, Split
 from narm_dist.errors import NarmError
 from narm_dist.records import Histories
+from narm_dist.storage import locate
 
 ROWS = numba.types.Array(
     numba.int32, 1, "C", readonly=True
@@ -96,7 +96,7 @@ def in_parts(histories: Histories, size: int) -> Iterator[Histories]:
 
 def read_block(block: Block) -> pa.ListArray:
     try:
-        with UPath(block.path).open("rb") as file:
+        with locate(block.path).open("rb") as file:
             table = pq.ParquetFile(file, pre_buffer=False).read_row_group(block.row_group, ["items"], False)
     except (FileNotFoundError, pa.ArrowException) as error:
         raise NarmError(f"{block.path} cannot be read ({error}). Prepare the data set again.") from None

@@ -1,11 +1,13 @@
 """The workers of one run, and the collectives between them. A lone worker's collectives cost nothing."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from narm_dist.parallel.stopwatch import Stopwatch
 
 Value = TypeVar("Value")
 
@@ -18,12 +20,17 @@ class Group:
     on_device: Any = None  # the process group for tensors on `device`
     on_host: Any = None  # a gloo group, so that ids and counts travel without waiting for the device
     routing: "Group | None" = None  # the same workers again, for the thread that routes the next batches
+    saving: "Group | None" = None  # and for the thread that finishes a checkpoint
+    exchanging: Stopwatch = field(default_factory=Stopwatch, compare=False)  # the time spent in collectives
 
     @classmethod
     def of_all_processes(cls, device: torch.device) -> "Group":
         on_host = dist.group.WORLD if device.type == "cpu" else dist.new_group(backend="gloo")
         group = cls(device, dist.get_rank(), dist.get_world_size(), dist.group.WORLD, on_host)
-        return replace(group, routing=replace(group, on_host=dist.new_group(backend="gloo")))
+        routing, saving = (
+            replace(group, on_host=dist.new_group(backend="gloo"), exchanging=Stopwatch()) for _ in range(2)
+        )
+        return replace(group, routing=routing, saving=saving)
 
     def _carrier(self, tensor: Tensor) -> Any:
         return self.on_host if tensor.is_cpu else self.on_device
@@ -31,7 +38,8 @@ class Group:
     def sum(self, tensor: Tensor) -> Tensor:
         """In place."""
         if self.size > 1:
-            dist.all_reduce(tensor, group=self._carrier(tensor))
+            with self.exchanging.timing(tensor.is_cuda):
+                dist.all_reduce(tensor, group=self._carrier(tensor))
         return tensor
 
     def exchange(self, tensor: Tensor, send: list[int], receive: list[int]) -> Tensor:
@@ -39,7 +47,8 @@ class Group:
         if self.size == 1:
             return tensor
         received = tensor.new_empty(sum(receive), *tensor.shape[1:])
-        dist.all_to_all_single(received, tensor.contiguous(), receive, send, group=self._carrier(tensor))
+        with self.exchanging.timing(tensor.is_cuda):
+            dist.all_to_all_single(received, tensor.contiguous(), receive, send, group=self._carrier(tensor))
         return received
 
     def gather(self, tensor: Tensor, sizes: list[int] | None = None) -> Tensor:

@@ -7,6 +7,8 @@ from torch.optim import Optimizer
 
 from narm_dist.parallel.group import Group
 
+COLLECTIVES = ("all_reduce", "reduce", "all_gather", "all_gather_into_tensor")  # that count as exchange time
+
 
 class DeepSpeedEngine:
     def __init__(self, encoder: nn.Module, optimizer: Optimizer, *, group: Group, zero_stage: int) -> None:
@@ -35,6 +37,10 @@ class DeepSpeedEngine:
             "timers": {"throughput": {"enabled": False}},  # it waits for the device twice a step
         }
         self.forward = deepspeed.initialize(model=encoder, optimizer=optimizer, config=settings)[0]
+        backend = deepspeed.comm.comm.cdb
+        for name in COLLECTIVES if group.size > 1 else ():
+            timing = group.exchanging.timing(group.device.type == "cuda")
+            setattr(backend, name, timing(getattr(backend, name)))
         self.averages_over = group.size
         self.copies = 1 if zero_stage else group.size
 

@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import signal
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -25,6 +27,20 @@ def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
+def node_address() -> str:
+    """This machine's address on the way to its cluster's head. Finding it sends no packet."""
+    host, _, port = (cluster_address() or "127.0.0.1:1").rpartition(":")
+    family, kind, _, _, head = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(head)
+        return probe.getsockname()[0]
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """For Ray's sockets and logs. Not under TMPDIR: a socket's path is limited to about a hundred bytes."""
+    return tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True)
+
+
 def loopback_environment() -> dict[str, str]:
     interface = "lo0" if sys.platform == "darwin" else "lo"
     return {
@@ -36,10 +52,12 @@ def loopback_environment() -> dict[str, str]:
 
 
 @contextmanager
-def connect(workers: int) -> Iterator[bool]:
+def connect(workers: int, scratch: str) -> Iterator[bool]:
     """Yields whether the cluster is a private one, which has a CPU for each of `workers` and ends with the block."""
-    address = cluster_address()
-    with _private(workers) if address is None else _joined(address):
+    address, handler = cluster_address(), signal.getsignal(signal.SIGTERM)
+    with _private(workers, scratch) if address is None else _joined(address):
+        if signal.getsignal(signal.SIGTERM) is not handler:
+            signal.signal(signal.SIGTERM, handler)  # Ray has put in its own, which would outlast it
         yield address is None
 
 
@@ -61,7 +79,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _private(workers: int) -> Iterator[None]:
+def _private(workers: int, scratch: str) -> Iterator[None]:
     # The token keeps this machine's other users out, and is written nowhere.
     with mock.patch.dict(
         os.environ, {"RAY_AUTH_TOKEN": secrets.token_hex(32)} | os.environ | loopback_environment()
@@ -74,8 +92,7 @@ def _private(workers: int) -> Iterator[None]:
         with (
             mock.patch.object(node.Node, "start_api_server"),
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as scratch,
-        ):  # not TMPDIR: a socket's path is limited to about a hundred bytes
+        ):
             try:
                 ray.init("local", num_cpus=workers, include_dashboard=False, _temp_dir=scratch)
                 yield

@@ -2,35 +2,51 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
 from narm_dist.errors import NarmError
+from narm_dist.runtime.job import Job
 from narm_dist.runtime.ray_cluster import connect
 
 
 def main() -> None:
-    job = json.loads(sys.stdin.readline())
-    events = os.fdopen(int(sys.argv[1]), "w", buffering=1)
+    job, events, scratch = Job(*json.loads(sys.stdin.readline())), int(sys.argv[1]), sys.argv[2]
+    os.set_inheritable(events, False)  # the caller learns of our death when the pipe closes
+    stop_asked, ended = threading.Event(), threading.Event()
 
     def tell(event: Any) -> None:
-        print(json.dumps(event), file=events)
+        with suppress(BrokenPipeError), open(events, "w", closefd=False) as pipe:
+            print(json.dumps(event), file=pipe)
 
-    def stop_with_the_caller() -> None:
-        os.read(sys.stdin.fileno(), 1)  # returns when the caller closes the pipe, or dies
-        os.kill(os.getpid(), signal.SIGTERM)
+    def obey() -> None:
+        while os.read(sys.stdin.fileno(), 64):
+            stop_asked.set()
+        if not ended.is_set():  # the caller has closed the pipe, or died
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    threading.Thread(target=stop_with_the_caller, daemon=True).start()
+    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))
+    threading.Thread(target=obey, daemon=True).start()
+    failure = None
     try:
-        with connect(job["workers"] or 1) as private:
-            from narm_dist.runtime.ray_train import fit
+        with connect(job.workers[1] if job.workers else 1, scratch) as private:
+            from narm_dist.runtime.coordinator import Coordinator
 
-            fit(job, private, tell)
+            signal.signal(signal.SIGTERM, lambda *_: stop_asked.set())
+            try:
+                Coordinator(job, private, scratch, tell, stop_asked).run()
+            finally:
+                ended.set()
     except NarmError as error:
-        tell({"kind": "failure", "text": str(error)})
+        failure = str(error)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    if failure:
+        tell({"kind": "failure", "text": failure})
 
 
 if __name__ == "__main__":

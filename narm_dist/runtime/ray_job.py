@@ -1,4 +1,4 @@
-"""Runs a job on Ray from a driver process of its own.
+"""Runs a job on Ray from a driver process of its own, and replaces that driver if it dies.
 
 That keeps Ray's signal handlers, settings and chatter out of the caller, and ends the job when the caller dies.
 """
@@ -9,56 +9,82 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from upath import UPath
 
 from narm_dist.config import Config
 from narm_dist.data.dataset import Dataset
-from narm_dist.errors import NarmError
+from narm_dist.errors import NarmError, Stopped
 from narm_dist.events import Report
-from narm_dist.runtime.ray_cluster import cluster_address
+from narm_dist.runtime.interrupts import Interrupts
+from narm_dist.runtime.job import Job
+from narm_dist.runtime.ray_cluster import cluster_address, scratch_folder
+from narm_dist.runtime.restarts import Restarts
 from narm_dist.runtime.run_folder import RunFolder
+
+EXIT_SECONDS = 20  # for a driver to shut its Ray down
 
 
 def train_on_ray(
-    config: Config, dataset: Dataset, run: RunFolder, workers: int | None, report: Report
+    config: Config,
+    dataset: Dataset,
+    run: RunFolder,
+    workers: tuple[int, int] | None,
+    report: Report,
+    interrupts: Interrupts,
 ) -> None:
-    job = {
-        "config": config.model_dump(),
-        "data": str(dataset.folder),
-        "run": str(run.path),
-        "workers": workers,
-    }
-    environment = os.environ | {"RAY_ADDRESS": cluster_address() or "local"}
+    assert run.lease
+    lease = run.lease.number, run.lease.token
+    job = Job(config.model_dump(), str(dataset.folder), str(run.path), lease, workers)
+    restarts = Restarts(config.recovery.restarts, str(run.log), report)
+    with _appending(run.log) as log:
+        while True:
+            status = _drive(job, log, restarts.pass_on, interrupts)
+            if run.metrics(config):
+                return
+            if status == 0 or interrupts.stop_asked():
+                raise Stopped
+            restarts.record("failure", f"The Ray driver ended unexpectedly, with status {status}.")
+
+
+def _drive(job: Job, log: IO[bytes], report: Report, interrupts: Interrupts) -> int:
+    """Returns the driver's exit status. It takes a line on its input as a request to stop, and the end as an order."""
     listen, speak = os.pipe()
-    command, failure = [sys.executable, "-P", "-m", "narm_dist.runtime.ray_driver", str(speak)], None
-    with _appending(run.log) as log, os.fdopen(listen) as events:
+    with scratch_folder() as scratch:
         driver = subprocess.Popen(
-            command,
+            [sys.executable, "-P", "-m", "narm_dist.runtime.ray_driver", str(speak), scratch],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             pass_fds=[speak],
-            env=environment,
+            env=os.environ | {"RAY_ADDRESS": cluster_address() or "local"},
             start_new_session=True,
+            bufsize=0,
         )
         os.close(speak)
-        assert driver.stdin is not None
-        try:
-            driver.stdin.write(json.dumps(job).encode() + b"\n")
-            driver.stdin.flush()
-            for event in map(json.loads, events):
-                if event["kind"] == "failure":
-                    failure = failure or event["text"]
-                else:
+        orders = driver.stdin
+        assert orders is not None
+
+        def tell(line: str) -> None:
+            with suppress(BrokenPipeError, ValueError):
+                orders.write(f"{line}\n".encode())
+
+        with os.fdopen(listen) as events:
+            try:
+                tell(json.dumps(job))
+                interrupts.on_request = lambda: tell("stop")
+                for event in (json.loads(line) for line in events if line.endswith("\n")):
+                    if event["kind"] == "failure":
+                        raise NarmError(event["text"])
                     report(event)
-        finally:
-            driver.stdin.close()  # its signal to stop
-            driver.wait()
-    if failure or run.metrics() is None:
-        raise NarmError(failure or f"Training on Ray stopped unexpectedly. The details are in {run.log}.")
+            finally:
+                orders.close()
+                with suppress(subprocess.TimeoutExpired):
+                    driver.wait(EXIT_SECONDS)
+                driver.kill()
+        return driver.wait()
 
 
 @contextmanager
@@ -73,5 +99,8 @@ def _appending(path: UPath) -> Iterator[IO[bytes]]:
             yield file
         finally:
             file.seek(0)
-            with path.open("ab") as remote:
+            with (
+                suppress(OSError, NarmError),
+                path.open("ab") as remote,
+            ):  # or it would hide the run's own error
                 remote.write(file.read())

@@ -4,8 +4,12 @@ Each worker runs a pipeline of its own, in the epoch plan's order. Ray Train's s
 would order them by worker count.
 """
 
+from collections import deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +27,19 @@ BUFFER_BYTES = 512 << 20
 
 
 def read_with_ray(pieces: Iterator[Piece], history: int, *, tasks: int) -> Generator[Histories, None, None]:
+    """The worker reads each stream's first piece itself, and trains on those while Ray Data takes seconds to start."""
+    listed = list(pieces)
+    first = len({piece.stream for piece in listed})
+    loaded = deque(load_piece(piece, history) for piece in listed[:first])
+    with closing(_streamed(listed[first:], history, tasks)) as rest, ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(list, islice(rest, 1 if listed[first:] else 0))
+        while loaded:
+            yield loaded.popleft()
+        yield from starting.result()
+        yield from rest
+
+
+def _streamed(pieces: list[Piece], history: int, tasks: int) -> Generator[Histories, None, None]:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.execution_options.preserve_order = True
@@ -43,7 +60,7 @@ def read_with_ray(pieces: Iterator[Piece], history: int, *, tasks: int) -> Gener
 
 
 class PieceSource(Datasource):
-    def __init__(self, pieces: Iterator[Piece], history: int) -> None:
+    def __init__(self, pieces: list[Piece], history: int) -> None:
         super().__init__()
         self.history, self.groups, targets = history, list[list[Piece]](), TASK_TARGETS
         for piece in pieces:

@@ -1,107 +1,121 @@
-"""Places the workers on a Ray cluster, runs them under Ray Train, and passes their events on."""
+"""One group of workers under Ray Train, from its start until the coordinator ends it."""
 
+import os
 import tempfile
-import threading
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-import pyarrow.fs
 import ray
-import torch
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal import callbacks, constants
+from ray.train.v2._internal.execution.controller import TrainController
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train.v2.api.result import Result
 
-from narm_dist.errors import NarmError
-from narm_dist.events import note
-from narm_dist.runtime.ray_worker import run_worker
-from narm_dist.storage import locate, remove
+from narm_dist.runtime.inbox import Inbox, Sign
+from narm_dist.runtime.job import Job
+from narm_dist.runtime.placement import Placement
+from narm_dist.runtime.ray_seats import release_all
+from narm_dist.runtime.ray_worker import Start, run_worker
 
-
-class Placement(NamedTuple):
-    workers: int
-    cpus: int  # that each worker reserves
-    gpus: float
-    threads: int
-
-    @property
-    def backend(self) -> str:
-        return "nccl" if self.gpus == 1 else "gloo"  # NCCL refuses two ranks on one card
-
-
-def place(
-    workers: int | None, device: str, private: bool, nodes: list[dict[str, float]], cores: int
-) -> Placement:
-    """By default, one worker for each GPU, or else for each node. `nodes` lists their resources."""
-    cards = 0 if device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
-    if private and device == "cuda" and not cards:
-        raise NarmError("train.device is cuda, but Ray finds no GPU. Use train.device=auto or cpu.")
-    cpus = [int(node.get("CPU", 0)) for node in nodes]
-    workers = workers or cards or max(1, sum(map(bool, cpus)))
-    if private:
-        return Placement(
-            workers, 1, min(1, 1 / -(-workers // cards)) if cards else 0, max(1, cores // workers)
-        )
-    if cards or device == "cuda":
-        return Placement(workers, 1, 1, 4)
-    each = max(
-        (n for n in range(1, max(cpus) + 1) if sum(count // n for count in cpus) >= workers), default=1
-    )
-    return Placement(workers, each, 0, each)
+# Where the storage is, and never the keys to it: Ray shows a runtime environment to all who can see the cluster.
+SHARED_VARIABLES = (
+    *(
+        "AWS_ENDPOINT_URL",
+        "AWS_ENDPOINT_URL_S3",
+        "FSSPEC_S3_ENDPOINT_URL",
+        "AWS_REGION",
+        "AWS_DEFAULT_REGION",
+    ),
+    "NARM_S3_RETRY_SECONDS",
+)
+TRAIN_VARIABLES = {
+    constants.ENABLE_PREEMPTION_WATCHER_ENV_VAR: "0",
+    constants.HEALTH_CHECK_INTERVAL_S_ENV_VAR: "1",
+    constants.RAY_WARN_BLOCKING_GET_INSIDE_ASYNC_ENV_VAR: "0",
+}
 
 
-def fit(job: dict[str, Any], private: bool, tell: Callable[[Any], None]) -> None:
-    alive = [node for node in ray.nodes() if node["Alive"]]
-    nodes = [node["Resources"] for node in alive]
-    on_loopback = all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in alive)
-    placement = place(
-        job["workers"], job["config"]["train"]["device"], private, nodes, torch.get_num_threads()
-    )
-    where = "a local Ray" if private else "the Ray cluster"
-    sharing = ", sharing GPUs over gloo" if 0 < placement.gpus < 1 else ""
-    tell(note(f"Starting {placement.workers} worker{'s' * (placement.workers > 1)} on {where}{sharing}"))
-    resources = {"CPU": placement.cpus, "GPU": int(placement.gpus * 1e4) / 1e4}
-    for name, each in resources.items():
-        if (present := sum(node.get(name, 0) for node in nodes)) < each * placement.workers:
-            tell(
-                note(
-                    f"Waiting for the cluster to grow: it has {present:g} {name}s of {each * placement.workers:g}"
-                )
-            )
-
-    # Ray Train needs a folder that all nodes see. Ours is new each time, or it would resume a past attempt.
-    scratch = locate(job["run"]) / f".ray-{uuid.uuid4().hex}"
-    remote = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(scratch.fs)) if scratch.protocol else None
-    with _relaying(tell) as inbox, tempfile.TemporaryDirectory() as meeting_place:
-        job = job | {"inbox": inbox, "placement": placement._asdict() | {"backend": placement.backend}}
-        trainer = TorchTrainer(
+class WorkerGroup:
+    def __init__(self, job: Job, placement: Placement, size: int, scratch: str) -> None:
+        self.inbox: Any = _on_this_node(Inbox).remote()
+        folder = tempfile.mkdtemp(
+            dir=scratch
+        )  # new each time, or Ray Train would resume an earlier group's state
+        on_loopback = all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in ray.nodes())
+        start = Start(job, placement, self.inbox, f"file://{folder}/group" if on_loopback else None)
+        trainer = _Trainer(
             run_worker,
-            train_loop_config=job | {"rendezvous": f"file://{meeting_place}/group" if on_loopback else None},
-            torch_config=SelfJoining() if on_loopback else TorchConfig(backend=placement.backend),
+            train_loop_config={"start": start},
+            backend_config=_SelfJoining() if on_loopback else _torch_config(placement.backend),
             scaling_config=ScalingConfig(
-                num_workers=placement.workers, use_gpu=placement.gpus > 0, resources_per_worker=resources
+                num_workers=size, use_gpu=placement.gpus > 0, resources_per_worker=placement.resources
             ),
-            run_config=RunConfig(
-                name=scratch.name,
-                storage_path=scratch.parent.path,
-                storage_filesystem=remote,
-                failure_config=FailureConfig(max_failures=0),
-            ),
+            run_config=RunConfig("narm", folder, failure_config=FailureConfig(max_failures=0)),
         )
-        try:
-            trainer.fit()
-        finally:
-            with suppress(OSError):
-                remove(scratch)
+        trainer.fit()
+        self.controller, self.ended = trainer.controller, trainer.controller.run.remote()
+        self.collecting: ray.ObjectRef | None = None
+
+    def collect(self, stop_asked: bool, seconds: float) -> tuple[list[Any], dict[int, Sign]] | None:
+        """The workers' events and signs of life, or None if the inbox has not answered yet."""
+        self.collecting = self.collecting or self.inbox.collect.remote(stop_asked)
+        if not ray.wait([self.collecting], timeout=seconds)[0]:
+            return None
+        answer, self.collecting = self.collecting, None
+        return ray.get(answer)
+
+    def error(self) -> BaseException | None:
+        """That Ray Train has ended with."""
+        if not ray.wait([self.ended], timeout=0)[0]:
+            return None
+        ray.get(self.ended)
+        return ray.get(self.controller.get_result.remote()).error
+
+    def end(self) -> None:
+        ray.kill(self.controller)
+        ray.kill(self.inbox)
+        release_all()
+
+
+class _Trainer(DataParallelTrainer):
+    """`fit` only starts the controller, and without the five helper actors that the coordinator makes needless.
+
+    Each takes seconds to start, and one holds up the end of a run for twelve more.
+    """
+
+    scaling_config: Any  # mypy sees the class of Ray Train 1
+
+    def _create_default_callbacks(self) -> list[Any]:
+        return [
+            callbacks.AcceleratorSetupCallback(self.backend_config, self.scaling_config),
+            callbacks.BackendSetupCallback(self.backend_config),
+        ]
+
+    def _initialize_and_run_controller(self, **parts: Any) -> Result:
+        shared = {name: os.environ[name] for name in SHARED_VARIABLES if name in os.environ}
+        variables = constants.get_env_vars_to_propagate() | TRAIN_VARIABLES | shared
+        controller = _on_this_node(TrainController, runtime_env={"env_vars": variables})
+        self.controller = controller.remote(**parts | {"scaling_policy": _Seated(self.scaling_config)})
+        return Result(metrics=None, checkpoint=None, error=None, path="")
+
+
+class _Seated(FixedScalingPolicy):
+    """Asks the autoscaler for nothing. The seats have done so, and a request would outlive its killed controller."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
 
 
 class _SharedDevices(Backend):
     share_cuda_visible_devices = True
 
 
-class SelfJoining(TorchConfig):
+class _SelfJoining(BackendConfig):
     """Leaves the workers to meet through a file. Ray's way opens a TCP store on every network interface."""
 
     @property
@@ -109,36 +123,12 @@ class SelfJoining(TorchConfig):
         return _SharedDevices
 
 
-class Inbox:
-    def __init__(self) -> None:
-        self.events: list[Any] = []
+def _torch_config(backend: str) -> BackendConfig:
+    from ray.train.torch import TorchConfig  # imports torch, here and in the controller
 
-    def put(self, event: Any) -> None:
-        self.events.append(event)
-
-    def drain(self) -> list[Any]:
-        events, self.events = self.events, []
-        return events
+    return TorchConfig(backend=backend)
 
 
-@contextmanager
-def _relaying(tell: Callable[[Any], None]) -> Iterator[Any]:
-    """An actor that workers post events to. `ray.train.report` is a barrier, and too slow for a progress bar."""
+def _on_this_node(actor: type, **options: Any) -> Any:
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    inbox: Any = ray.remote(num_cpus=0, label_selector=here)(Inbox).remote()
-    finished = threading.Event()
-
-    def relay() -> None:
-        last = False
-        while not last:
-            last = finished.wait(0.25)
-            for event in ray.get(inbox.drain.remote()):
-                tell(event)
-
-    thread = threading.Thread(target=relay, daemon=True)
-    thread.start()
-    try:
-        yield inbox
-    finally:
-        finished.set()
-        thread.join(10)
+    return ray.remote(num_cpus=0, label_selector=here, **options)(actor)

@@ -1,59 +1,110 @@
 """What a Ray Train worker runs: the same job as a lone worker, with DeepSpeed and Ray Data plugged in."""
 
-import time
+import errno
+import os
+import threading
+import traceback
+from collections import deque
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
-import ray.train.torch
-import torch
-import torch.distributed as dist
+import ray.train
 
-from narm_dist.config import Config
+from narm_dist import pulse
 from narm_dist.data.dataset import Dataset
-from narm_dist.errors import NarmError
-from narm_dist.events import Event, Report, ignore
-from narm_dist.runtime.run_folder import RunFolder
-from narm_dist.storage import locate
+from narm_dist.errors import NarmError, Stopped
+from narm_dist.events import Event, ignore
+from narm_dist.runtime.job import Job
+from narm_dist.runtime.placement import Placement
 
-PROGRESS_SECONDS = 0.25
+POST_SECONDS = (
+    0.2  # by the first worker. One that is told to stop tells the rest, so they can post less often
+)
+LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # no restart mends these
 
 
-def run_worker(job: dict[str, Any]) -> None:
-    context, placement, inbox = ray.train.get_context(), job["placement"], job["inbox"]
-    torch.set_num_threads(placement["threads"])
+class Start(NamedTuple):
+    job: Job
+    placement: Placement
+    inbox: Any
+    rendezvous: str | None  # None if Ray Train has joined the workers already
+
+
+def run_worker(arguments: dict[str, Start]) -> None:
+    """Besides the run's events, posts how it ended: `done`, `stopped`, `failure` (for good) or `crash`."""
+    start, rank = arguments["start"], ray.train.get_context().get_world_rank()
+    outbox = Outbox(start.inbox, rank)
+    try:
+        _work(start, rank, outbox)
+        ending = {"kind": "done"}
+    except Stopped:
+        ending = {"kind": "stopped"}
+    except Exception as error:
+        traceback.print_exc()
+        lasting = isinstance(error, NarmError | PermissionError) or getattr(error, "errno", None) in LASTING
+        first_line = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
+        ending = {"kind": "failure", "text": str(error)} if lasting else {"kind": "crash", "text": first_line}
+    if rank == 0 or "text" in ending:  # the first worker is the last to have work to do
+        outbox.events.append(ending)
+    outbox.hurry.set()
+    threading.Event().wait()  # for the coordinator to end the group
+
+
+def _work(start: Start, rank: int, outbox: "Outbox") -> None:
     # Imported here so that only workers pay for them, not the driver and Ray Train's controller.
+    import torch
+    import torch.distributed as dist
+
     from narm_dist.parallel.group import Group
     from narm_dist.runtime.deepspeed_engine import DeepSpeedEngine
     from narm_dist.runtime.ray_reader import read_with_ray
     from narm_dist.runtime.worker import work
 
-    if job["rendezvous"]:
-        rank, size = context.get_world_rank(), context.get_world_size()
-        dist.init_process_group(placement["backend"], job["rendezvous"], rank=rank, world_size=size)
-    group = Group.of_all_processes(ray.train.torch.get_device() if placement["gpus"] else torch.device("cpu"))
-    config = Config.model_validate(job["config"])
-    make_engine = partial(DeepSpeedEngine, group=group, zero_stage=config.train.zero_stage)
-    read = partial(read_with_ray, tasks=4 if placement["gpus"] else 1)
-    report = _reporter(inbox) if group.rank == 0 else ignore
-    try:
-        work(
-            config, Dataset.open(job["data"]), RunFolder(locate(job["run"])), group, make_engine, read, report
+    job, placement, device = start.job, start.placement, torch.device("cpu")
+    torch.set_num_threads(placement.threads)
+    if placement.gpus:
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(device := get_device())
+    if start.rendezvous:
+        size = ray.train.get_context().get_world_size()
+        dist.init_process_group(placement.backend, start.rendezvous, rank=rank, world_size=size)
+    group, config, run = Group.of_all_processes(device), job.config, job.run
+    if not (run.lease and run.lease.path.exists()):
+        raise NarmError(
+            f"Worker {rank} cannot see this job's {run.path}. Use storage that every node shares."
         )
-    except NarmError as error:
-        ray.get(inbox.put.remote({"kind": "failure", "text": str(error)}))
-        raise
+    make_engine = partial(DeepSpeedEngine, group=group, zero_stage=config.train.zero_stage)
+    read = partial(read_with_ray, tasks=4 if placement.gpus else 1)
+    report = outbox.add if rank == 0 else ignore
+    work(config, Dataset.open(job.data), run, group, make_engine, read, report, lambda: outbox.stop_asked)
 
 
-def _reporter(inbox: Any) -> Report:
-    last_time, last_name = 0.0, ""
+class Outbox:
+    """A thread posts this worker's events and its pulse, and brings back any request to stop."""
 
-    def report(event: Event) -> None:
-        nonlocal last_time, last_name
-        if event["kind"] != "progress":
-            ray.get(inbox.put.remote(event))
-        elif event["name"] != last_name or time.monotonic() - last_time > PROGRESS_SECONDS:
-            last_time, last_name = time.monotonic(), event["name"]
-            inbox.put.remote(event)
+    def __init__(self, inbox: Any, rank: int) -> None:
+        self.events, self.hurry, self.stop_asked = deque[Any](), threading.Event(), False
+        self._progress: Event | None = None
+        threading.Thread(target=self._post, args=(inbox, rank), daemon=True).start()
 
-    return report
+    def add(self, event: Event) -> None:
+        if event["kind"] == "progress":
+            self._progress = event  # only the latest matters
+        else:
+            self.events.append(event)
+
+    def _post(self, inbox: Any, rank: int) -> None:
+        node = ray.get_runtime_context().get_node_id()
+        try:
+            while True:
+                progress, self._progress = self._progress, None
+                events = [self.events.popleft() for _ in range(len(self.events))] + [progress] * bool(
+                    progress
+                )
+                self.stop_asked = ray.get(inbox.post.remote(rank, node, pulse.count, events))
+                if self.hurry.wait(POST_SECONDS * (5 if rank else 1)):
+                    self.hurry.clear()
+        except ray.exceptions.RayError:
+            os._exit(1)  # the coordinator has given this group up, and a successor may be writing

@@ -2,22 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from upath import UPath
 
 from narm_dist.config import FREE_TO_CHANGE, Config
 from narm_dist.errors import NarmError
-from narm_dist.storage import locked, read_json, remove, write_json
+from narm_dist.events import Report
+from narm_dist.runtime.lease import Lease, leased
+from narm_dist.storage import names_in, read_json, remove, write_json
 
 FORMAT = 1
 MANIFEST, METRICS, LOG, DATA, MODEL = "run.json", "metrics.json", "train.log", "data", "model"
+EPOCHS = "train.epochs"
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: UPath
+    lease: Lease | None = None
 
     @property
     def data(self) -> UPath:
@@ -36,60 +40,76 @@ class RunFolder:
         return self.path / LOG
 
     @contextmanager
-    def hold(self, config: Config) -> Iterator[None]:
-        """Refuses a folder that holds anything but this same run, and keeps other local runs out meanwhile."""
+    def hold(self, config: Config, report: Report) -> Iterator["RunFolder"]:
+        """Refuses a folder that holds anything but this same run, and keeps other jobs out meanwhile."""
         path = self.path
         if path.is_file():
             raise NarmError(f"{path} is a file. --out needs a new or empty folder.")
-        made = not path.exists()
-        path.mkdir(parents=True, exist_ok=True)
-        with locked(path, f"Another run is writing to {path}. Choose another --out."):
-            if (path / MANIFEST).exists():
-                earlier = self._manifest()["settings"]
-                for key, value in config.flat().items():
-                    if earlier[key] != value and key not in FREE_TO_CHANGE:
-                        raise self._taken(f"its {key} is {earlier[key]}, not {value}")
-            elif others := sorted({entry.name for entry in _entries(path)} - {DATA, LOG}):
-                raise NarmError(f"{path} already holds {others[0]}. --out needs a new or empty folder.")
-            try:
-                yield
-            finally:
-                if made and not path.protocol:
-                    with suppress(OSError):  # only an empty folder goes
-                        path.rmdir(recursive=False)
+        self._check_settings(config)
+        if made := not (path.protocol or path.exists()):
+            path.mkdir(parents=True, exist_ok=True)
+        try:
+            with leased(path, report) as lease:
+                self._check_settings(config)  # the last holder may have claimed it meanwhile
+                yield replace(self, lease=lease)
+        finally:
+            if made:
+                with suppress(OSError):  # only an empty folder goes
+                    path.rmdir(recursive=False)
 
     @contextmanager
     def claim(self, config: Config, fingerprint: str) -> Iterator[None]:
         """Records whose folder this is. A run that fails with nothing saved gives it up again."""
-        if not (self.path / MANIFEST).exists():
+        earlier = self._read(MANIFEST)
+        if earlier and earlier["fingerprint"] != fingerprint:
+            raise self._taken(f"it has other data (fingerprint {earlier['fingerprint']}, not {fingerprint})")
+        if not earlier or earlier["settings"][EPOCHS] != config.train.epochs:
             manifest = {"format": FORMAT, "settings": config.flat(), "fingerprint": fingerprint}
             write_json(self.path / MANIFEST, manifest)
-        elif self._manifest()["fingerprint"] != fingerprint:
-            raise self._taken("it has other data")
         try:
             yield
         except BaseException:
-            self.path.fs.invalidate_cache()
-            if not (self.model.exists() or self.checkpoints.exists()):
-                (self.path / MANIFEST).unlink()
+            with suppress(OSError, NarmError):
+                self.check_lease()
+                saved = (self.checkpoints / name / "checkpoint.json" for name in names_in(self.checkpoints))
+                if not (names_in(self.model) or any(manifest.exists() for manifest in saved)):
+                    remove(self.checkpoints)
+                    remove(self.path / MANIFEST)
             raise
 
-    def finish(self, metrics: dict[str, Any]) -> None:
-        write_json(self.path / METRICS, {"format": FORMAT, **metrics})
-        remove(self.checkpoints)
+    def check_lease(self) -> None:
+        if self.lease:
+            self.lease.check()
 
-    def metrics(self) -> dict[str, Any] | None:
-        """None until the run has finished."""
-        self.path.fs.invalidate_cache()  # a worker in another process writes them
-        return read_json(self.path / METRICS, FORMAT) if (self.path / METRICS).exists() else None
+    def finish(self, config: Config, metrics: dict[str, Any]) -> None:
+        self.check_lease()
+        write_json(self.path / METRICS, {"format": FORMAT, "epochs_allowed": config.train.epochs, **metrics})
 
-    def _manifest(self) -> dict[str, Any]:
-        return read_json(self.path / MANIFEST, FORMAT)
+    def metrics(self, config: Config) -> dict[str, Any] | None:
+        """None until the run has finished with as many epochs as the config allows."""
+        metrics = self._read(METRICS)
+        return metrics if metrics and metrics.get("epochs_allowed") == config.train.epochs else None
+
+    def _check_settings(self, config: Config) -> None:
+        if manifest := self._read(MANIFEST):
+            now, earlier = config.flat(), manifest["settings"]
+            free = {*FREE_TO_CHANGE, *[EPOCHS] * (now[EPOCHS] > earlier[EPOCHS])}
+            changed = [key for key in now if key not in free and earlier.get(key) != now[key]]
+            if changed:
+                raise self._taken(
+                    "; ".join(f"its {key} is {earlier.get(key)}, not {now[key]}" for key in changed)
+                )
+        # File managers and an interrupted `prepare` leave hidden files. MANIFEST may have appeared just now.
+        elif others := sorted(
+            n for n in names_in(self.path) if n[:1] not in "." and n not in (DATA, LOG, MANIFEST)
+        ):
+            raise NarmError(f"{self.path} already holds {others[0]}. --out needs a new or empty folder.")
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        try:
+            return read_json(self.path / name, FORMAT)
+        except FileNotFoundError:
+            return None
 
     def _taken(self, difference: str) -> NarmError:
         return NarmError(f"{self.path} holds another run: {difference}. Choose another --out.")
-
-
-def _entries(folder: UPath) -> list[UPath]:
-    """Without hidden ones: file managers and an interrupted `prepare` leave those."""
-    return [entry for entry in folder.iterdir() if not entry.name.startswith(".")] if folder.exists() else []

@@ -1,7 +1,9 @@
-"""One worker's whole job: settle the config, train from the last checkpoint, save the model and test it."""
+"""One worker's whole job: settle the config, train from the last checkpoint, test the model and save it."""
 
 import resource
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,26 +11,30 @@ import torch
 from narm_dist.config import Config
 from narm_dist.data.dataset import Dataset, Split
 from narm_dist.data.popularity import Popularity
-from narm_dist.events import Report, note
+from narm_dist.errors import Stopped
+from narm_dist.events import Report, Workers, note
 from narm_dist.parallel.group import Group
 from narm_dist.runtime.run_folder import RunFolder
 from narm_dist.serving.saved_model import save_model
-from narm_dist.training.checkpoints import Checkpoints, Position
+from narm_dist.training.checkpoints import Checkpoints
 from narm_dist.training.choices import choose
 from narm_dist.training.engine import TorchEngine
 from narm_dist.training.feed import Reader, read_in_threads
 from narm_dist.training.learner import Learner, MakeEngine
 from narm_dist.training.loop import Loop
 from narm_dist.training.memory import explaining_shortage
+from narm_dist.training.position import Position
 from narm_dist.training.sizing import Hardware, Size, pick_device
 from narm_dist.training.warm_up import warm_up
 
 
-def train_alone(config: Config, dataset: Dataset, run: RunFolder, report: Report) -> None:
+def train_alone(
+    config: Config, dataset: Dataset, run: RunFolder, report: Report, stop_asked: Callable[[], bool]
+) -> None:
     """In this process, without Ray or DeepSpeed, leaving the caller's random state as it was."""
     device = pick_device(config.train.device)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
-        work(config, dataset, run, Group(device), TorchEngine, read_in_threads, report)
+        work(config, dataset, run, Group(device), TorchEngine, read_in_threads, report, stop_asked)
 
 
 def work(
@@ -39,16 +45,18 @@ def work(
     make_engine: MakeEngine,
     read: Reader,
     report: Report,
+    stop_asked: Callable[[], bool],
 ) -> None:
-    checkpoints = Checkpoints(run.checkpoints, group, config.checkpoint.keep)
-    last = checkpoints.newest(report)
+    report(Workers(kind="workers", count=group.size))
+    checkpoints = Checkpoints(run.checkpoints, group, config, report, run.check_lease)
+    last = checkpoints.newest()
     items, hardware = dataset.known_items("validation"), Hardware.of(group.device)
-    own_choices = choose(
-        config, items, dataset.targets("train"), hardware, last.manifest["chosen"] if last else {}
-    )
-    config, chosen = group.gather_values(own_choices)[0]  # workers on unlike machines must still agree
-    for key, choice in chosen.items():
-        report(note(f"{key} = {choice['value']}: {choice['reason']}"))
+    earlier = last.manifest["chosen"] if last else {}
+    own_choices = choose(config, items, dataset.targets("train"), hardware, earlier)
+    config, checkpoints.chosen = group.gather_values(own_choices)[0]  # workers on unlike machines must agree
+    for key, choice in checkpoints.chosen.items():
+        if choice != earlier.get(key):
+            report(note(f"{key} = {choice['value']}: {choice['reason']}"))
 
     with explaining_shortage(Size(config, items, hardware, group.size)):
         if group.device.type == "cpu":
@@ -59,30 +67,40 @@ def work(
             report(note(f"Resuming from {last.folder}"))
             last.restore(learner)
         position = last.position if last else Position()
-        loop = Loop(
-            config, dataset, learner, read, report, lambda at: checkpoints.save(learner, at, chosen), position
-        )
-        epochs = loop.run()
+        loop = Loop(config, dataset, learner, read, report, checkpoints, stop_asked, position)
+        try:
+            loop.run()
+        except Stopped:
+            raise
+        except BaseException:
+            with suppress(Exception):  # a checkpoint that is nearly written is worth finishing
+                checkpoints.wait()
+            raise
         learnt: Split = "validation" if config.train.catch_up else "train"
-        loop.show(name="saving")
-        save_model(run.model, loop.scorer(learnt), config, dataset.vocabulary)
         test = loop.measure("test", known_through=learnt) if dataset.blocks("test") else None
+        loop.show(name="saving")
+        run.check_lease()
+        save_model(run.model, loop.scorer(learnt), config, dataset.vocabulary)
 
-    validation = next((epoch["validation"] for epoch in reversed(epochs) if "validation" in epoch), None)
-    train = _summary(epochs, group)
+    validation = position.epochs[(position.kept or 0) - 1].get("validation")
+    train = _summary(position, group)
     if group.rank == 0:
-        run.finish({"test": test, "validation": validation, "train": train, "chosen": chosen})
+        run.finish(
+            config, {"test": test, "validation": validation, "train": train, "chosen": checkpoints.chosen}
+        )
+        checkpoints.thin_out(position)
 
 
-def _summary(epochs: list[dict[str, Any]], group: Group) -> dict[str, Any]:
-    targets, seconds = (sum(epoch[key] for epoch in epochs) for key in ("targets", "seconds"))
+def _summary(position: Position, group: Group) -> dict[str, Any]:
+    targets, seconds = (sum(epoch[key] for epoch in position.finished) for key in ("targets", "seconds"))
     return {
         "targets": targets,
         "seconds": seconds,
         "targets_per_second": targets / seconds,
         "workers": group.size,
         "peak_memory_bytes": group.gather_counts(_peak_memory(group.device)),
-        "epochs": epochs,
+        "best_epoch": position.kept,
+        "epochs": position.finished,
     }
 
 

@@ -3,6 +3,7 @@
 docs/formats.md describes it.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,27 +12,35 @@ import pyarrow.parquet as pq
 import torch
 from upath import UPath
 
-from narm_dist.checkpoint.files import read_table, read_tensors, write_table, write_tensors
+from narm_dist.checkpoint.files import TableWriting, read_table, read_tensors, snapshot, write_tensors
 from narm_dist.config import Config, ModelConfig
 from narm_dist.encoders import build_encoder
 from narm_dist.errors import NarmError
 from narm_dist.evaluation.scorer import NeuralScorer
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.table import Table
-from narm_dist.storage import PathLike, locate, read_json, write_json
+from narm_dist.storage import PathLike, locate, names_in, read_json, remove, replacing, write_json
 
 FORMAT = 1
 MANIFEST, ITEMS = "model.json", "items.parquet"
+TENSOR_FILE = re.compile(
+    r"\.?(encoder|table-\d+)-[0-9a-f]{8}\.safetensors(\.[0-9a-f]{32})?"
+)  # or half of one
 
 
 def save_model(folder: UPath, scorer: NeuralScorer, config: Config, vocabulary: UPath) -> None:
-    """A collective. The manifest comes last."""
-    table = write_table(folder, scorer.table, {"vectors": scorer.table.shard}, scorer.items)
+    """A collective. The manifest comes last, and until then the same run's earlier model stays whole."""
+    writing = TableWriting(folder, scorer.table, {"vectors": scorer.table.shard}, limit=scorer.items)
+    table = writing.entries(scorer.group)
     if scorer.group.rank == 0:
-        encoder = write_tensors(folder / "encoder.safetensors", scorer.encoder.state_dict())
+        encoder = write_tensors(folder, "encoder", snapshot(scorer.encoder.state_dict()))
         _copy_ids(vocabulary, folder / ITEMS, scorer.items)
         manifest = {"format": FORMAT, "config": config.model_dump(), "items": scorer.items}
         write_json(folder / MANIFEST, manifest | {"encoder": encoder, "table": table})
+        listed = {entry["file"] for entry in [encoder, *table]}
+        for name in set(names_in(folder)) - listed:
+            if TENSOR_FILE.fullmatch(name):
+                remove(folder / name)
 
 
 @dataclass(frozen=True)
@@ -82,7 +91,7 @@ def read_item_ids(path: UPath) -> pa.Array:
 
 
 def _copy_ids(vocabulary: UPath, to: UPath, count: int) -> None:
-    with vocabulary.open("rb") as source, to.open("wb") as sink:
+    with vocabulary.open("rb") as source, replacing(to) as sink:
         file = pq.ParquetFile(source)
         schema = pa.schema([file.schema_arrow.field("item_id")])
         with pq.ParquetWriter(

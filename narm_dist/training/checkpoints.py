@@ -1,40 +1,40 @@
-"""Saves a run's whole state, and restores it at any worker count, ZeRO stage and device."""
+"""Saves a run's whole state in the background, and restores it at any worker count, ZeRO stage and device."""
 
+import json
+import time
+import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 from upath import UPath
 
 from narm_dist.checkpoint.files import (
     DamagedFile,
+    TableWriting,
     read_checked,
     read_table,
     read_tensors,
-    write_table,
+    snapshot,
     write_tensors,
 )
-from narm_dist.events import Report, note
+from narm_dist.config import Config
+from narm_dist.errors import NarmError
+from narm_dist.events import Report, Saved, note
 from narm_dist.parallel.group import Group
-from narm_dist.storage import DamagedDocument, read_json, remove, write_json
+from narm_dist.storage import DamagedDocument, names_in, read_json, remove, write_json
 from narm_dist.training.learner import Learner
+from narm_dist.training.position import Mark, Position
+from narm_dist.training.sizing import SNAPSHOT_BYTES
+from narm_dist.training.state import adam_state, load_encoder, table_columns
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
-MOMENTS = ("exp_avg", "exp_avg_sq")
-
-
-@dataclass
-class Position:
-    """How far a run has come."""
-
-    finished: list[dict[str, Any]] = field(default_factory=list)  # a record of each whole epoch
-    # Of the epoch under way:
-    steps: int = 0
-    targets: int = 0
-    summed_loss: float = 0.0
-    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -50,93 +50,142 @@ class Checkpoint:
         return read_tensors(self.folder, self.manifest["encoder"])
 
     def restore(self, learner: Learner) -> None:
-        """Everything but the encoder's weights, which must be in place before DeepSpeed takes its copy."""
-        group = learner.group
-        read_table(self.folder, self.manifest["table"], group, _table_columns(learner))
-        saved, own = (
-            read_tensors(self.folder, self.manifest["adam"]),
-            learner.optimizer.param_groups[0]["params"],
-        )
-        at = sum(group.gather_counts(own[0].numel())[: group.rank]) if _is_partitioned(learner) else 0
-        for weights in own:
-            state = {name: torch.zeros_like(weights) for name in MOMENTS}
-            for name, moment in state.items():
-                stored = saved[name][at : at + weights.numel()]  # ZeRO pads the last partitions
-                moment.view(-1)[: len(stored)] = stored
-            learner.optimizer.state[weights] = state | {"step": saved["step"].to(group.device, copy=True)}
-            at += weights.numel()
+        read_table(self.folder, self.manifest["table"], learner.group, table_columns(learner))
+        load_encoder(learner, self.encoder_weights(), read_tensors(self.folder, self.manifest["adam"]))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Checkpoints:
-    """A run's checkpoints, numbered upwards. Each method is a collective."""
+    """A run's checkpoints, each named by its mark. Every worker calls the public methods together."""
 
     folder: UPath
     group: Group
-    keep: int
+    config: Config
+    report: Report
+    check_lease: Callable[[], None]
+    chosen: dict[str, Any] = field(default_factory=dict)  # what each `auto` became
+    latest: Mark | None = None  # saved, being saved, or resumed from
 
-    def save(self, learner: Learner, position: Position, chosen: dict[str, Any]) -> None:
-        earlier = self._listed()
-        folder = self.folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06d}"
-        table, adam = write_table(folder, learner.table, _table_columns(learner)), _adam_state(learner)
-        if self.group.rank > 0:
-            return
-        manifest = {
-            "format": FORMAT,
-            "position": asdict(position),
-            "chosen": chosen,
-            "encoder": write_tensors(folder / "encoder.safetensors", learner.encoder.state_dict()),
-            "adam": write_tensors(folder / "adam.safetensors", adam),
-            "table": table,
-        }
-        write_json(folder / MANIFEST, manifest)  # last: without it the folder is not a checkpoint
-        kept = [old for old in reversed(earlier) if (old / MANIFEST).exists()][: self.keep - 1]
-        for old in set(earlier) - set(kept):
-            remove(old)
+    def __post_init__(self) -> None:
+        self._passed_over: set[Mark] = set()
+        self._writing: Future[Saved] | None = None
 
-    def newest(self, report: Report) -> Checkpoint | None:
-        """The newest one that is whole. The workers share out the checking."""
-        group = self.group
-        for folder in reversed(self._listed()):
-            if not (folder / MANIFEST).exists():
-                continue
-            try:
-                manifest, fault = read_json(folder / MANIFEST, FORMAT), None
-                for entry in [manifest["encoder"], manifest["adam"], *manifest["table"]][
-                    group.rank :: group.size
-                ]:
-                    read_checked(folder, entry)
-            except (DamagedFile, DamagedDocument) as error:
-                fault = str(error)
-            if not (faults := list(filter(None, group.gather_values(fault)))):
-                return Checkpoint(folder, manifest)
-            report(note(f"Passing over a checkpoint: {faults[0]}"))
+    def newest(self) -> Checkpoint | None:
+        """The newest one that is whole."""
+        for mark in self.group.gather_values(self._listed() if self.group.rank == 0 else [])[0][::-1]:
+            if found := self.find(mark):
+                self.latest = mark
+                self.report(
+                    Saved(kind="checkpoint", folder=str(found.folder), time=found.manifest["time"], new=False)
+                )
+                return found
+        if self._passed_over:
+            self.report(note("No checkpoint is whole, so training starts from the beginning."))
         return None
 
-    def _listed(self) -> list[UPath]:
-        """As the first worker sees them, so that all agree."""
-        self.folder.fs.invalidate_cache()
-        first = self.group.rank == 0 and self.folder.exists()
-        names = [entry.name for entry in self.folder.iterdir() if entry.name.isdecimal()] if first else []
-        return [self.folder / name for name in sorted(self.group.gather_values(names)[0], key=int)]
+    def find(self, mark: Mark) -> Checkpoint | None:
+        """None, with a note, if it is damaged. The workers share out the checking."""
+        group, folder, fault = self.group, self.folder / str(mark), None
+        try:
+            manifest = read_json(folder / MANIFEST, FORMAT)
+            if manifest.pop("crc32", None) != _checksum(manifest):
+                raise DamagedFile(f"{folder / MANIFEST} is damaged.")
+            if mark.catching_up and manifest["epochs"] != self.config.train.epochs:
+                raise DamagedFile(
+                    f"{folder} comes after {manifest['epochs']} epochs, and there are more now."
+                )
+            for entry in [manifest["encoder"], manifest["adam"], *manifest["table"]][
+                group.rank :: group.size
+            ]:
+                read_checked(folder, entry)
+        except FileNotFoundError:
+            fault = f"{folder} was never completed."
+        except (DamagedFile, DamagedDocument) as error:
+            fault = str(error)
+        if not (faults := list(filter(None, group.gather_values(fault)))):
+            return Checkpoint(folder, manifest)
+        self._passed_over.add(mark)
+        self.report(note(f"Passing over a checkpoint: {faults[0]}"))
+        return None
 
+    def save(self, learner: Learner, position: Position) -> None:
+        """Returns once the state is copied. Threads write it, and the first worker's adds the manifest."""
+        if position.mark == self.latest:
+            return
+        self.wait()
+        self.latest = mark = position.mark
+        manifest: dict[str, Any] = {"format": FORMAT, "time": time.time(), "epochs": self.config.train.epochs}
+        manifest |= {"position": asdict(position), "chosen": self.chosen}
+        dense = {"encoder": snapshot(learner.encoder.state_dict()), "adam": snapshot(adam_state(learner))}
+        table = TableWriting(
+            self.folder / str(mark), learner.table, table_columns(learner), self._spare_bytes()
+        )
+        pool = ThreadPoolExecutor(1)
+        self._writing = pool.submit(self._complete, mark, manifest, dense, table)
+        pool.shutdown(wait=False)
 
-def _table_columns(learner: Learner) -> dict[str, Tensor]:
-    return {"vectors": learner.table.shard, "accumulators": learner.row_optimizer.accumulators}
+    def is_busy(self) -> bool:
+        """Whether this worker is still writing one. Not a collective."""
+        if self._writing and self._writing.done():
+            self.wait()
+        return self._writing is not None
 
+    def wait(self) -> None:
+        """Until the checkpoint being written is complete. Raises its error, if it had one. Not a collective."""
+        writing, self._writing = self._writing, None
+        if writing:
+            self.report(writing.result())
 
-def _is_partitioned(learner: Learner) -> bool:
-    return learner.engine.copies < learner.group.size
+    def thin_out(self, position: Position) -> None:
+        """At the run's end: keeps only what more epochs would start from. Not a collective."""
+        for mark in set(self._listed()) - self._needed(position):
+            remove(self.folder / str(mark))
 
+    def _complete(
+        self, mark: Mark, manifest: dict[str, Any], dense: dict[str, dict[str, Tensor]], table: TableWriting
+    ) -> Saved:
+        folder = self.folder / str(mark)
+        try:
+            manifest["table"] = table.entries(self.group.saving or self.group)
+            if self.group.rank == 0:
+                manifest |= {stem: write_tensors(folder, stem, tensors) for stem, tensors in dense.items()}
+                self.check_lease()
+                write_json(folder / MANIFEST, manifest | {"crc32": _checksum(manifest)})
+        except OSError as error:
+            with suppress(OSError):
+                remove(self.folder / str(mark))  # it may be what fills the disk
+            raise NarmError(
+                f"The checkpoint {folder} could not be written: {error.strerror or error}. "
+                "Once that is mended, the same command goes on from the one before."
+            ) from None
+        if self.group.rank == 0:
+            self._passed_over.discard(mark)
+            self._prune(mark, Position(**manifest["position"]))
+        return Saved(kind="checkpoint", folder=str(folder), time=manifest["time"], new=True)
 
-def _adam_state(learner: Learner) -> dict[str, Tensor]:
-    """Each moment as one vector in the order of the encoder's weights, which is the order that ZeRO splits."""
-    group, total = learner.group, sum(weights.numel() for weights in learner.encoder.parameters())
-    states = [learner.optimizer.state[weights] for weights in learner.optimizer.param_groups[0]["params"]]
-    saved = {"step": states[0]["step"]}
-    for name in MOMENTS:
-        own = torch.cat([state[name].flatten() for state in states])
-        saved[name] = (group.gather(own, group.gather_counts(len(own))) if _is_partitioned(learner) else own)[
-            :total
+    def _prune(self, newest: Mark, position: Position) -> None:
+        """Leaves later marks alone: if there are any, they may be a successor's."""
+        marks = [mark for mark in self._listed() if mark <= newest]
+        whole = [
+            m for m in marks if m not in self._passed_over and (self.folder / str(m) / MANIFEST).exists()
         ]
-    return saved
+        for mark in set(marks) - set(whole[-self.config.checkpoint.keep :]) - self._needed(position):
+            remove(self.folder / str(mark))
+
+    def _needed(self, position: Position) -> set[Mark]:
+        """The best epoch's, to go back to; and once the epochs are over the last one's, to add more to."""
+        best, last = position.best_epoch(self.config), len(position.epochs)
+        return {position.end_of(epoch) for epoch in (best, position.kept and last) if epoch}
+
+    def _listed(self) -> list[Mark]:
+        return sorted(filter(None, map(Mark.parse, names_in(self.folder))))
+
+    def _spare_bytes(self) -> int:
+        """A GPU's shard is copied to the host, whose memory the node's cards share."""
+        if self.group.device.type == "cpu":
+            return SNAPSHOT_BYTES
+        return psutil.virtual_memory().available // (2 * torch.cuda.device_count())
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())

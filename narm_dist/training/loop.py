@@ -9,20 +9,23 @@ from typing import Any
 
 import torch
 
+from narm_dist import pulse
 from narm_dist.config import Config
 from narm_dist.data.dataset import Dataset, Split
 from narm_dist.data.histories import read_split
-from narm_dist.errors import NarmError
+from narm_dist.errors import NarmError, Stopped
 from narm_dist.evaluation.metrics import Metrics, evaluate
 from narm_dist.evaluation.scorer import NeuralScorer
-from narm_dist.events import EpochEnd, Progress, Report
-from narm_dist.training.checkpoints import Position
+from narm_dist.events import EpochEnd, Progress, Report, note
+from narm_dist.training.checkpoints import Checkpoints
 from narm_dist.training.feed import Feed, Reader, Step, built_ahead
-from narm_dist.training.launching import launcher
+from narm_dist.training.launching import Launch, launcher
 from narm_dist.training.learner import Learner
+from narm_dist.training.meter import Meter
+from narm_dist.training.position import Position, Record
 from narm_dist.training.schedule import Epoch, schedule
 
-# A pause reads the loss, which waits for a GPU, and may save. All workers pause at the same steps.
+# A pause reads the loss, which waits for a GPU, and may save or stop. All workers pause at the same steps.
 STEPS_BETWEEN_PAUSES = {"cpu": 16, "cuda": 128}
 
 
@@ -33,79 +36,142 @@ class Loop:
     learner: Learner
     read: Reader
     report: Report
-    save: Callable[[Position], None]
+    checkpoints: Checkpoints
+    stop_asked: Callable[[], bool]
     position: Position = field(default_factory=Position)
 
     def __post_init__(self) -> None:
-        self.epochs = schedule(self.config, self.dataset)
-        self.step = launcher(self.learner)
-        total = sum(epoch.plan.targets for epoch in self.epochs)
+        self.epochs, self.catch_up = schedule(self.config, self.dataset)
+        total = sum(epoch.plan.targets for epoch in self.epochs + self.catch_up)
         self.progress = Progress(kind="progress", name="", done=0, total=total, loss=0, targets_per_second=0)
-        self.last_saved = time.monotonic()
+        self.note_progress()
+        self.meter, self.last_saved = Meter(self.learner.table), time.monotonic()
 
-    def run(self) -> list[dict[str, Any]]:
-        """Trains from `position` on, and returns a record of every epoch."""
-        learner, finished = self.learner, self.position.finished
-        epochs = self.epochs[len(finished) :]
-        epochs[0] = epochs[0].resumed(self.position.steps)
-        passes, history = self.config.train.accumulation, learner.encoder.history
+    def run(self) -> None:
+        """From `position` on: the epochs, back to the best of them, and the catch-up."""
+        at = self.position
+        if at.kept is None:
+            self.train(self.epochs, until=lambda: at.has_stalled(self.config))
+            at.kept = self.return_to_best()
+        skipped = sum(epoch.plan.targets for epoch in self.epochs[len(at.epochs) :])
+        self.progress["total"] -= skipped
+        self.train(self.catch_up, until=lambda: False)
+        self.checkpoints.wait()
+
+    def train(self, epochs: list[Epoch], until: Callable[[], bool]) -> None:
+        learner, at = self.learner, self.position
+        if not (epochs := epochs[len(at.stage) :]):
+            return
+        epochs[0] = epochs[0].resumed(at.steps)
+        step, passes, history = launcher(learner), self.config.train.accumulation, learner.encoder.history
         with closing(Feed(epochs, learner.table, learner.objective, history, passes, self.read)) as feed:
             for epoch in epochs:
+                if until():
+                    return
                 steps = feed.steps(epoch)
                 with closing(built_ahead(steps) if learner.group.routing else steps) as steps:
-                    record = self.train(epoch, steps)
+                    record = self.pass_over(epoch, steps, step)
                 if epoch.validates:
                     record["validation"] = self.measure("validation", known_through="train")
-                finished = [*finished, record]
-                self.position = Position(finished)
+                at.finish_pass(record)
                 self.report(EpochEnd(kind="epoch", record=record))
-        return finished
 
-    def train(self, epoch: Epoch, steps: Iterator[Step]) -> dict[str, Any]:
-        at, every = self.position, STEPS_BETWEEN_PAUSES[self.learner.group.device.type]
+    def pass_over(self, epoch: Epoch, steps: Iterator[Step], step: Launch) -> Record:
+        at, meter, every = self.position, self.meter, STEPS_BETWEEN_PAUSES[self.learner.group.device.type]
         started = time.perf_counter() - at.seconds
-        self.learner.seed_dropout(len(at.finished), at.steps)
-        for targets, batches in steps:
-            self.step(batches)
+        self.seed_dropout()
+        meter.start()
+        while True:
+            with meter.waiting.timing():
+                targets, batches = next(steps, (0, ()))
+            if not batches:
+                break
+            step(batches)
+            pulse.beat()
             at.steps, at.targets = at.steps + 1, at.targets + targets
+            meter.steps, meter.targets = meter.steps + 1, meter.targets + targets
             if at.steps % every == 0 or at.steps == epoch.plan.steps:
-                at.summed_loss += self.learner.take_loss()
+                loss = self.learner.take_loss()
+                at.summed_loss, meter.summed_loss = at.summed_loss + loss, meter.summed_loss + loss
                 at.seconds = time.perf_counter() - started
                 self.pause(epoch)
-        return {
-            "name": epoch.name,
-            "loss": at.summed_loss / at.steps,
-            "targets": at.targets,
-            "seconds": at.seconds,
-        }
+        counts = {"steps": at.steps, "targets": at.targets, "seconds": time.perf_counter() - started}
+        return {"name": epoch.name, "loss": at.summed_loss / at.steps, **counts}
 
     def pause(self, epoch: Epoch) -> None:
-        at = self.position
+        at, ended = self.position, self.position.steps == epoch.plan.steps
         if not math.isfinite(at.summed_loss):
             raise NarmError(
                 f"The loss turned NaN or infinite by step {at.steps} of {epoch.name}. Lower "
                 "train.learning_rate and train.table_learning_rate, or set train.precision=fp32."
             )
         due = time.monotonic() - self.last_saved >= self.config.checkpoint.every_seconds
-        if self.learner.group.sum(torch.tensor([int(due)])):
-            self.save(at)
-            self.last_saved = time.monotonic()
-        self.learner.seed_dropout(len(at.finished), at.steps)  # so a checkpoint needs no random state
-        done = sum(record["targets"] for record in at.finished) + at.targets
-        self.show(
-            name=epoch.name,
-            done=done,
-            loss=at.summed_loss / at.steps,
-            targets_per_second=at.targets / at.seconds,
+        stop, due, busy, read = self.on_any_worker(
+            self.stop_asked(), due, self.checkpoints.is_busy(), self.meter.is_due()
         )
+        if stop or ended or (due and not busy):
+            with self.meter.saving.timing():
+                self.checkpoints.save(self.learner, at)
+            self.last_saved = time.monotonic()
+        if read or ended:
+            self.report(self.meter.read())
+        self.seed_dropout()
+        self.note_progress()
+        self.show(name=epoch.name)
+        if stop:
+            self.stop()
+
+    def seed_dropout(self) -> None:
+        """From the position alone, so that a checkpoint needs no random state."""
+        catching_up, number, steps = self.position.mark
+        self.learner.seed_dropout(2 * number + catching_up, steps)
+
+    def return_to_best(self) -> int:
+        """Gives the learner the best epoch's state, and returns that epoch's number."""
+        at = self.position
+        best, last = at.best_epoch(self.config), len(at.epochs)
+        if last < len(self.epochs):
+            self.report(note(f"Stopping early: validation has not improved since epoch {best}."))
+        if best == last:
+            return last
+        self.checkpoints.wait()
+        self.on_any_worker(True)  # now the first worker has written the manifest
+        if not (checkpoint := self.checkpoints.find(at.end_of(best))):
+            self.report(note(f"Epoch {best} was the best, but is lost. Going on from epoch {last}."))
+            return last
+        self.report(note(f"Going back to epoch {best}, the best on validation."))
+        checkpoint.restore(self.learner)
+        return best
 
     def scorer(self, known_through: Split) -> NeuralScorer:
         return NeuralScorer(self.learner.encoder, self.learner.table, self.dataset.known_items(known_through))
 
     def measure(self, split: Split, known_through: Split) -> Metrics:
+        """Comes only after a pass's closing checkpoint, so stopping here needs no other."""
+
+        def between() -> None:
+            pulse.beat()
+            self.show()
+            if self.on_any_worker(self.stop_asked(), self.checkpoints.is_busy())[0]:
+                self.stop()
+
         self.show(name=f"scoring {split}")
         sessions = read_split(self.dataset, split, self.learner.group.rank, self.learner.group.size)
-        return evaluate(self.scorer(known_through), sessions, self.config.evaluation.cutoffs)
+        return evaluate(self.scorer(known_through), sessions, self.config.evaluation.cutoffs, between)
+
+    def stop(self) -> None:
+        self.checkpoints.wait()
+        raise Stopped
+
+    def on_any_worker(self, *flags: bool) -> list[bool]:
+        return self.learner.group.sum(torch.tensor(flags, dtype=torch.int64)).bool().tolist()
+
+    def note_progress(self) -> None:
+        at = self.position
+        self.progress["done"] = sum(record["targets"] for record in at.finished) + at.targets
+        if at.steps:
+            self.progress["loss"] = at.summed_loss / at.steps
+            self.progress["targets_per_second"] = at.targets / at.seconds
 
     def show(self, **changes: Any) -> None:
         self.progress = self.progress | changes  # type: ignore[assignment]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from narm_dist.config import Config
-from narm_dist.data.dataset import Dataset
+from narm_dist.data.dataset import Block, Dataset
 from narm_dist.data.plan import EpochPlan
 
 
@@ -24,18 +24,24 @@ class Epoch(NamedTuple):
         return self._replace(plan=replace(self.plan, first_step=steps_taken))
 
 
-def schedule(config: Config, dataset: Dataset) -> list[Epoch]:
-    """The epochs over the train split; then, once validation is over, the catch-up passes over its sessions."""
-    train, newest, epochs = config.train, dataset.blocks("validation"), []
-    stages = [
-        ("epoch", dataset.blocks("train"), train.epochs),
-        ("catch-up", newest, train.catch_up * bool(newest)),
-    ]
-    for stage, (name, blocks, count) in enumerate(stages):
+def schedule(config: Config, dataset: Dataset) -> tuple[list[Epoch], list[Epoch]]:
+    """The epochs over the train split; and, for when validation is over, the catch-up passes over its sessions."""
+    train, newest = config.train, dataset.blocks("validation")
+
+    def passes(stage: int, name: str, blocks: list[Block], count: int) -> list[Epoch]:
         paces = np.linspace(1, 0 if train.schedule == "linear" else 1, count + 1).tolist()
-        for n in range(count):
-            plan = EpochPlan(blocks, int(train.batch_size), (config.seed, stage, n))
-            epochs.append(
-                Epoch(f"{name} {n + 1}/{count}", plan, paces[n], paces[n + 1], stage == 0 and bool(newest))
+        return [
+            Epoch(
+                f"{name} {n}/{count}",
+                EpochPlan(blocks, int(train.batch_size), (config.seed, stage, n - 1)),
+                paces[n - 1],
+                paces[n],
+                stage == 0 and bool(newest) and (n % config.evaluation.every_epochs == 0 or n == count),
             )
-    return epochs
+            for n in range(1, count + 1)
+        ]
+
+    return (
+        passes(0, "epoch", dataset.blocks("train"), train.epochs),
+        passes(1, "catch-up", newest, train.catch_up * bool(newest)),
+    )

@@ -1,4 +1,3 @@
-import fcntl
 import json
 import os
 import pty
@@ -42,6 +41,7 @@ def contents(folder):
         ("train log.parquet --set train.epoch=1 --out new", "train.epochs"),
         ("train log.parquet --config narm-best --out new", "narm-paper"),
         ("train log.parquet --workers 0 --out new", "--workers"),
+        ("train log.parquet --workers 3:2 --out new", "MIN:MAX"),
         ("train other --test log.parquet --out new", "prepared already"),
         ("train other --set train.table_learning_rate=1e38 --config narm-paper --out new", "NaN"),
         ("train log.parquet --out run", "holds another run: its model.hidden is 8, not 100"),
@@ -67,11 +67,13 @@ def test_the_same_command_again_shows_the_finished_run(folder):
     assert contents(folder) == before
 
 
-def test_a_folder_in_use_is_refused(folder, tmp_path):
-    descriptor = os.open(tmp_path, os.O_RDONLY)
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
-    assert "Another run is writing" in narm("train", folder / "other", "--out", tmp_path).stderr
-    os.close(descriptor)
+def test_the_environment_can_stand_in_for_the_arguments(folder, tmp_path):
+    given = {"NARM_DATA": str(folder / "other"), "NARM_OUT": str(tmp_path), "NARM_CONFIG": "narm-paper"}
+    given |= {"NARM_WORKERS": "1:1", "NARM_SET": "train.epochs=7 seed=5 'evaluation.cutoffs=[3, 4]'"}
+    assert narm("train", *QUICK, env=os.environ | given).returncode == 0
+    settings = json.loads((tmp_path / "run.json").read_text())["settings"]
+    keys = "train.epochs", "seed", "evaluation.cutoffs", "model.history"
+    assert [settings[key] for key in keys] == [1, 5, [3, 4], 19]
 
 
 def test_metrics_json_counts_every_pass(folder):

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narm_dist.checkpoint.files import read_table, write_table
+from narm_dist.checkpoint.files import TableWriting, read_table
 from narm_dist.parallel import table as table_module
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.routing import distinct_by_owner
@@ -31,7 +31,10 @@ def search_and_save(group, folder):
     for items in SIZES:
         table = seeded(items, group)
         best = table.top_k(queries_of(group.rank), min(5, items - 1), lambda rows: 2 * rows, limit=items - 1)
-        results[items] = best, write_table(locate(folder / str(items)), table, {"vectors": table.shard})
+        results[items] = (
+            best,
+            TableWriting(locate(folder / str(items)), table, {"vectors": table.shard}).entries(group),
+        )
     return results
 
 

@@ -16,17 +16,17 @@ SETTINGS = {
 LOG = "s3://shop/log.parquet"
 
 
-def test_a_run_on_s3_stops_resumes_on_two_workers_and_recommends(s3, tmp_path):
+def test_a_run_on_s3_stops_resumes_and_recommends(s3, tmp_path):
     s3.put(str(write_log(tmp_path / "log.parquet", chain_sessions(300, 53))), LOG)
     local = narm_dist.train(tmp_path / "log.parquet", tmp_path / "run", settings=SETTINGS)
 
     train_until(1, LOG, "s3://shop/run", settings=SETTINGS)
     with pytest.raises(narm_dist.NarmError, match="holds another run"):
         narm_dist.train(LOG, "s3://shop/run")
-    remote = narm_dist.train(LOG, "s3://shop/run", settings=SETTINGS, workers=2)
+    remote = narm_dist.train(LOG, "s3://shop/run", settings=SETTINGS)
     assert_near([table_of(remote)], [table_of(local)], 1e-3)
     names = {path.split("/")[2] for path in s3.find("shop/run")}
-    assert names == {"data", "model", "run.json", "metrics.json", "train.log"}
+    assert names == {"data", "model", "run.json", "metrics.json", "checkpoints"}
 
     assert narm_dist.recommend("s3://shop/run", LOG, "s3://shop/answers.parquet") == 300
     assert pq.read_table(io.BytesIO(s3.cat("shop/answers.parquet"))).num_rows == 300

@@ -69,7 +69,6 @@ def _real(path: UPath) -> UPath:
 
 
 def _expand(path: UPath) -> list[UPath]:
-    path.fs.invalidate_cache()
     if path.exists():
         return list(_walk(path))
     matches = path.fs.glob(path.path) if glob.has_magic(path.path) else []

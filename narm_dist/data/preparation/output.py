@@ -12,12 +12,11 @@ from narm_dist.storage import locked, remove
 # Holds the intermediate files, and marks the files beside it as safe to delete after a crash.
 UNFINISHED = ".unfinished"
 _OURS = re.compile(
-    rf"{UNFINISHED}|(items|features|(train|validation|test)-\d+)\.parquet|dataset\.json\.partial"
+    rf"{UNFINISHED}|(items|features|(train|validation|test)-\d+)\.parquet|\.dataset\.json\.[0-9a-f]+"
 )
 
 
 def _check_free(out: UPath) -> None:
-    out.fs.invalidate_cache()
     names = [child.name for child in out.iterdir()] if out.is_dir() else []
     if out.is_file() or (names and not (UNFINISHED in names and all(map(_OURS.fullmatch, names)))):
         raise NarmError(
@@ -72,7 +71,6 @@ def scratch(folder: UPath) -> Iterator[UPath]:
 
 
 def _empty(folder: UPath) -> None:
-    folder.fs.invalidate_cache()
     children = list(folder.iterdir()) if folder.exists() else []
     for child in sorted(children, key=lambda child: child.name == UNFINISHED):  # the marker goes last
         remove(child)

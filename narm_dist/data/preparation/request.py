@@ -37,7 +37,6 @@ def prepare(
             with tempfile.TemporaryDirectory(prefix="narm-") as local:  # no other machine needs these files
                 return fill(target, UPath(local))
 
-        folder.fs.invalidate_cache()
         if (folder / MANIFEST).exists():
             dataset = Dataset.open(folder)
             difference = _difference(dataset.manifest.get("request", {}), request)

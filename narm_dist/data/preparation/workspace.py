@@ -85,7 +85,6 @@ def open_file(path: UPath, mode: str) -> Iterator[pa.NativeFile]:
             yield file
         return
     # A listing cached by this process may predate a file that another has written since.
-    path.fs.invalidate_cache()
     with path.fs.open(path.path, mode, cache_type="none") as remote:
         yield pa.PythonFile(remote, mode=mode[0])
 

@@ -1,0 +1,97 @@
+"""s3fs, made to sit out an outage. `storage.locate` gives every `s3://` path this file system."""
+
+import asyncio
+import logging
+import math
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+import aiohttp
+import s3fs
+from botocore import exceptions
+from upath.implementations.cloud import S3Path
+from upath.registry import register_implementation
+
+from narm_dist import pulse
+from narm_dist.errors import NarmError
+
+PATIENCE_VARIABLE, DEFAULT_PATIENCE = "NARM_S3_RETRY_SECONDS", 300
+LONGEST_PAUSE = 5.0
+_CONNECTION_FAULTS = (
+    exceptions.ConnectionError,
+    aiohttp.ClientError,
+    ConnectionError,
+    *s3fs.core.S3_RETRYABLE_ERRORS,
+)
+
+
+class PatientS3(s3fs.S3FileSystem):
+    """Requests share one deadline for each outage, so cleaning up after a failure does not wait all over again."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        # No listing is cached, because other processes write to the same folders.
+        super().__init__(*arguments, **options | {"use_listings_cache": False})
+        self.away_since, self.last_fault = math.inf, -math.inf
+        try:
+            self.patience = float(os.environ.get(PATIENCE_VARIABLE, DEFAULT_PATIENCE))
+        except ValueError:
+            raise NarmError(f"{PATIENCE_VARIABLE} must be a number of seconds.") from None
+
+    async def _call_s3(self, *arguments: Any, **options: Any) -> Any:
+        return await self._patiently(partial(super()._call_s3, *arguments, **options))
+
+    async def _cat_file(self, *arguments: Any, **options: Any) -> bytes:
+        """An outage can also begin while an answer's body is being read."""
+        return await self._patiently(partial(super()._cat_file, *arguments, **options))
+
+    async def _isfile(self, path: str) -> bool:
+        """fsspec's own answers False on any error, so an outage would pass for a missing file."""
+        try:
+            return (await self._info(path))["type"] == "file"
+        except FileNotFoundError:
+            return False
+
+    async def _patiently(self, request: Callable[[], Awaitable[Any]]) -> Any:
+        while True:
+            try:
+                answer = await request()
+            except Exception as error:
+                if not _may_pass(error):
+                    raise
+                await asyncio.sleep(self._pause_after(error))
+            else:
+                self.away_since = math.inf
+                return answer
+
+    def _pause_after(self, error: Exception) -> float:
+        now = time.monotonic()
+        if self.away_since > now or now - self.last_fault > max(self.patience, 60):
+            self.away_since = now
+            logging.getLogger(__name__).warning("S3 is away (%s). Retrying for %g s.", error, self.patience)
+        self.last_fault = now
+        if now - self.away_since >= self.patience:
+            raise NarmError(
+                f"S3 has been away for {now - self.away_since:.0f} s ({error}). Check AWS_ENDPOINT_URL and the "
+                "network, and give the same command again."
+            ) from None
+        pulse.beat()
+        return min(LONGEST_PAUSE, 0.25 + (now - self.away_since) / 4)
+
+
+class PatientPath(S3Path):
+    @classmethod
+    def _fs_factory(cls, urlpath: str, protocol: str, storage_options: Mapping[str, Any]) -> PatientS3:
+        return PatientS3(**storage_options)
+
+
+register_implementation("s3", PatientPath, clobber=True)
+
+
+def _may_pass(error: BaseException) -> bool:
+    """A lost connection or the server's own fault, and not a refusal or a bad certificate."""
+    if isinstance(error.__cause__, exceptions.ClientError):
+        return error.__cause__.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500
+    return isinstance(error, _CONNECTION_FAULTS) and not isinstance(error, exceptions.SSLError)

@@ -1,0 +1,85 @@
+"""Outages, through a relay in front of the server that can drop connections or answer with an error."""
+
+import os
+import socket
+import socketserver
+import threading
+import time
+from contextlib import suppress
+
+import pytest
+
+from narm_dist import NarmError
+from narm_dist.s3 import PatientS3
+from narm_dist.storage import locate, names_in, replacing, write_file
+
+
+class Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        with suppress(OSError), socket.create_connection(self.server.target) as upstream:
+            threading.Thread(target=self.answer, args=[upstream], daemon=True).start()
+            while chunk := self.request.recv(65536):
+                if time.monotonic() < self.server.away_until:
+                    return self.request.sendall(self.server.excuse)
+                upstream.sendall(chunk)
+
+    def answer(self, upstream):
+        with suppress(OSError):
+            while chunk := upstream.recv(65536):
+                self.request.sendall(chunk)
+
+
+@pytest.fixture
+def relay(s3, monkeypatch):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
+        server.target = "127.0.0.1", int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])
+        server.daemon_threads, server.block_on_close, server.away_until, server.excuse = True, False, 0, b""
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_address[1]}")
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that no retrying but ours is at work
+        monkeypatch.setattr(PatientS3, "retries", 1)
+        PatientS3.clear_instance_cache()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+    PatientS3.clear_instance_cache()
+
+
+@pytest.mark.parametrize(
+    "excuse", [b"", b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"]
+)
+def test_writing_and_reading_sit_out_a_short_outage(relay, excuse, caplog):
+    path, relay.excuse = locate("s3://shop/a/file"), excuse
+    for request, answer in [
+        (lambda: write_file(path, b"kept"), None),
+        (path.is_file, True),
+        (path.read_bytes, b"kept"),
+    ]:
+        relay.away_until = time.monotonic() + 0.6
+        assert request() == answer and time.monotonic() > relay.away_until
+    assert "S3 is away" in caplog.text
+
+
+def test_a_long_outage_is_an_error_and_never_a_missing_file(relay, monkeypatch):
+    monkeypatch.setenv("NARM_S3_RETRY_SECONDS", "0.5")
+    path, relay.away_until = locate("s3://shop/a/file"), float("inf")
+    for request in (path.is_file, path.exists, path.is_dir, path.read_bytes, lambda: names_in(path.parent)):
+        with pytest.raises(NarmError, match="S3 has been away"):
+            request()
+
+
+def test_a_refusal_is_not_retried(relay, caplog):
+    relay.away_until, relay.excuse = float("inf"), b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n"
+    with pytest.raises(PermissionError):
+        write_file(locate("s3://shop/a/file"), b"")
+    assert "S3 is away" not in caplog.text
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_a_replacement_that_fails_leaves_the_old_file(place, s3, tmp_path):
+    folder = locate(tmp_path if place == "disk" else "s3://shop/replacing")
+    with replacing(folder / "file") as file:
+        file.write(b"old")
+    with pytest.raises(InterruptedError), replacing(folder / "file") as file:
+        file.write(b"half of the new")
+        raise InterruptedError
+    assert names_in(folder) == ["file"] and (folder / "file").read_bytes() == b"old"
