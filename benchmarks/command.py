@@ -8,7 +8,9 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
+import narm_dist
 from benchmarks.servers import family, fetch, free_ports, kill, wait_for
+from narm_dist.storage import PathLike
 
 
 class Training:
@@ -53,3 +55,9 @@ class Training:
             lambda: self.has_ended() or self.metric(name) > more_than, f"{name}; see {self.log}", seconds
         )
         return not self.has_ended()
+
+
+def table_error(run: PathLike, expected: PathLike) -> float:
+    """The largest difference between two models' item tables, over the second's largest value."""
+    own, other = (narm_dist.load(path, "cpu").scorer.table.shard for path in (run, expected))  # type: ignore[attr-defined]
+    return float((own - other).abs().max() / other.abs().max())

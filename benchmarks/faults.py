@@ -25,7 +25,7 @@ from unittest import mock
 from upath import UPath
 
 import narm_dist
-from benchmarks.command import Training
+from benchmarks.command import Training, table_error
 from benchmarks.generated import generate
 from benchmarks.servers import Cluster, Seaweed, kill, named, wait_for
 from narm_dist.storage import locate, names_in
@@ -197,7 +197,6 @@ def survive(
     dataset = generate(work / "data", ITEMS, TARGETS, HELD_OUT, HELD_OUT)
     settings = SETTINGS | {"train.epochs": epochs}
     unbroken = narm_dist.train(dataset, work / "unbroken", settings=settings)
-    expected = narm_dist.load(unbroken, "cpu").scorer.table.shard  # type: ignore[attr-defined]
     places = [(dataset.folder, locate(disk), ON_S3)]
     if s3:
         locate("s3://shop").fs.put(str(dataset.folder), "shop/data", recursive=True)
@@ -222,9 +221,8 @@ def survive(
             assert victim.command.process.wait(600) == 0, victim.command.output()
         finally:
             victim.command.__exit__()
-        table = narm_dist.load(victim.out, "cpu").scorer.table.shard  # type: ignore[attr-defined]
         targets = json.loads((victim.out / "metrics.json").read_text())["train"]["targets"]
-        error = float((table - expected).abs().max() / expected.abs().max())
+        error = table_error(victim.out, unbroken.path)
         whole = error < TOLERANCE and targets == unbroken.metrics["train"]["targets"]
         print(
             f"{victim.out}: {targets:,} targets, weights off by {error:.0e}: {'whole' if whole else 'WRONG'}"

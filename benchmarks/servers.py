@@ -98,9 +98,7 @@ class Seaweed:
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 ["weed", "server", f"-dir={self.folder}", *flags.split(), *ports],
-                env=os.environ
-                | self.environment
-                | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},  # more take 15 s
+                env=os.environ | self.environment,
                 cwd=self.folder,
                 stdout=log,
                 stderr=log,

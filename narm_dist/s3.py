@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import os
+import socket
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -59,9 +60,12 @@ class PatientS3(s3fs.S3FileSystem):
             try:
                 answer = await request()
             except Exception as error:
-                if not _may_pass(error):
+                if _may_pass(error):
+                    await asyncio.sleep(self._pause_after(error))
+                elif isinstance(error, exceptions.BotoCoreError):
+                    raise NarmError(f"S3 cannot be used from {socket.gethostname()}: {error}") from error
+                else:
                     raise
-                await asyncio.sleep(self._pause_after(error))
             else:
                 self.away_since = math.inf
                 return answer

@@ -74,6 +74,14 @@ def test_a_refusal_is_not_retried(relay, caplog):
     assert "S3 is away" not in caplog.text
 
 
+def test_missing_credentials_are_the_users_to_fix(relay, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    with pytest.raises(NarmError, match="credentials"):
+        locate("s3://shop/a/file").is_file()
+
+
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_a_replacement_that_fails_leaves_the_old_file(place, s3, tmp_path):
     folder = locate(tmp_path if place == "disk" else "s3://shop/replacing")

@@ -4,9 +4,10 @@ docs/monitoring.md lists the metrics.
 """
 
 import errno
+import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_server
@@ -106,6 +107,8 @@ def monitoring(config: Config, report: Report) -> Iterator[Report]:
     try:
         yield metrics.observe
     finally:
+        with suppress(OSError):
+            server.socket.shutdown(socket.SHUT_RDWR)  # wakes it, or it would notice up to half a second later
         server.shutdown()
         server.server_close()
 

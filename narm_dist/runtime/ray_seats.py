@@ -17,24 +17,23 @@ from narm_dist.runtime.placement import Placement, Resources
 class Seats:
     """The first `together` come all at once, so that two waiting jobs cannot each hold half of what both need."""
 
-    def __init__(self, resources: Resources, count: int, together: int = 1) -> None:
-        self.resources, self.sizes = resources, [together, *[1] * (count - together)] if count else []
-        self.groups = [placement_group([resources] * size) for size in self.sizes[:1]]
+    def __init__(self, resources: Resources, count: int, together: int = 0) -> None:
+        self.resources, self.count, self.together = resources, count, together
+        self.first = placement_group([resources] * together) if together else None
+        self.others = list[PlacementGroup]()
         self.granted, self.changed = 0, time.monotonic()
 
     def settled(self, seconds: float) -> int:
         """How many are granted, once that is all of them or has not changed for so long. Until then, 0."""
-        created = {row.placement_group_id for row in _own_groups() if row.state == Row.CREATED}
-        granted = sum(
-            n for n, group in zip(self.sizes, self.groups, strict=False) if group.id.binary() in created
-        )
-        if self.groups and self.groups[0].id.binary() not in created and self.sizes[0] > 1:
-            granted = 0
-        if granted or self.sizes[:1] == [1]:
-            self.groups += [placement_group([self.resources]) for _ in self.sizes[len(self.groups) :]]
+        created, granted = {row.placement_group_id for row in _own_groups() if row.state == Row.CREATED}, 0
+        if self.first is None or self.first.id.binary() in created:
+            self.others = self.others or [
+                placement_group([self.resources]) for _ in range(self.together, self.count)
+            ]
+            granted = self.together + sum(group.id.binary() in created for group in self.others)
         if granted != self.granted:
             self.granted, self.changed = granted, time.monotonic()
-        return granted if granted == sum(self.sizes) or time.monotonic() - self.changed >= seconds else 0
+        return granted if granted == self.count or time.monotonic() - self.changed >= seconds else 0
 
 
 def release_all() -> None:
