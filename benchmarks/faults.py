@@ -47,13 +47,13 @@ SETTINGS = {
 }
 ITEMS, TARGETS, HELD_OUT = 100_000, 30_000, 4_000
 S3_PATIENCE = 40
-TOLERANCE = 1e-3  # of the table's largest value; a lost or repeated step moves it a hundred times as far
+TOLERANCE = 1e-3  # of the table's largest value
 MOMENTS = ("stepping", "saving", "evaluating", "starting")
 
 
 @dataclass
 class Victim:
-    """One run, and the harms that can be done to it. Each public method is a fault."""
+    """One run, and the harms that can be done to it. Each method listed below the class is a fault."""
 
     cluster: Cluster
     s3: Seaweed | None
@@ -155,7 +155,7 @@ class Victim:
         folders = [self.out / "checkpoints" / name for name in names_in(self.out / "checkpoints")]
         return [f for f in folders if (names := names_in(f)) and ("checkpoint.json" in names) == complete]
 
-    def _wait_for_moment(self, moment: str) -> bool:
+    def wait_for_moment(self, moment: str) -> bool:
         """False if the run finishes first."""
         command = self.command
         if not command.wait_until("checkpoints_total", command.metric("checkpoints_total"), 600):
@@ -212,7 +212,7 @@ def survive(
         )
         try:
             for harm, moment in possible:
-                if not victim._wait_for_moment(moment):
+                if not victim.wait_for_moment(moment):
                     break
                 print(f"{victim.out}: {harm.__name__.replace('_', ' ')} while {moment}", flush=True)
                 waiting.remove((harm, moment))

@@ -1,5 +1,6 @@
 # For Ray's cluster launcher: an on-demand head, and up to eight spot GPUs that start when a job asks for them.
 # Set the image, the region and the instance profile, which needs the bucket (and, on the head, EC2).
+#   ray get-auth-token --generate >/dev/null
 #   ray up cluster/aws-spot.yaml
 #   ray exec cluster/aws-spot.yaml 'ray job submit -- python /opt/narm/launch/train.py s3://shop/logs
 #       --out s3://shop/run --workers 1:8 --set train.device=cuda'
@@ -18,7 +19,10 @@ auth:
 docker:
   image: narm-dist:0.1.0
   container_name: narm
-  run_options: [--ulimit nofile=65536:65536]
+  run_options: [--ulimit nofile=65536:65536, --user root] # the launcher's own commands need root, or sudo
+
+file_mounts:
+  ~/.ray/auth_token: ~/.ray/auth_token # every node needs the cluster's token
 
 head_node_type: head
 available_node_types:

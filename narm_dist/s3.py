@@ -34,7 +34,9 @@ class PatientS3(s3fs.S3FileSystem):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # No listing is cached, because other processes write to the same folders.
-        super().__init__(*arguments, **options | {"use_listings_cache": False})
+        # botocore's retries would multiply s3fs's and ours, far past the deadline.
+        once = {"retries": {"total_max_attempts": 1}} | options.get("config_kwargs", {})
+        super().__init__(*arguments, **options | {"use_listings_cache": False, "config_kwargs": once})
         self.away_since, self.last_fault = math.inf, -math.inf
         try:
             self.patience = float(os.environ.get(PATIENCE_VARIABLE, DEFAULT_PATIENCE))
@@ -58,10 +60,10 @@ class PatientS3(s3fs.S3FileSystem):
     async def _patiently(self, request: Callable[[], Awaitable[Any]]) -> Any:
         while True:
             try:
-                answer = await request()
+                answer = await _with_pulse(request())
             except Exception as error:
                 if _may_pass(error):
-                    await asyncio.sleep(self._pause_after(error))
+                    await _with_pulse(asyncio.sleep(self._pause_after(error)))
                 elif isinstance(error, exceptions.BotoCoreError):
                     raise NarmError(f"S3 cannot be used from {socket.gethostname()}: {error}") from error
                 else:
@@ -81,7 +83,6 @@ class PatientS3(s3fs.S3FileSystem):
                 f"S3 has been away for {now - self.away_since:.0f} s ({error}). Check AWS_ENDPOINT_URL and the "
                 "network, and give the same command again."
             ) from None
-        pulse.beat()
         return min(LONGEST_PAUSE, 0.25 + (now - self.away_since) / 4)
 
 
@@ -92,6 +93,17 @@ class PatientPath(S3Path):
 
 
 register_implementation("s3", PatientPath, clobber=True)
+
+
+async def _with_pulse(work: Awaitable[Any]) -> Any:
+    """Waiting for S3 is not a hang: it has time limits of its own."""
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=1))[0]:
+            pulse.beat()
+        return task.result()
+    finally:
+        task.cancel()
 
 
 def _may_pass(error: BaseException) -> bool:

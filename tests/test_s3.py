@@ -35,8 +35,7 @@ def relay(s3, monkeypatch):
         server.target = "127.0.0.1", int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])
         server.daemon_threads, server.block_on_close, server.away_until, server.excuse = True, False, 0, b""
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_address[1]}")
-        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that no retrying but ours is at work
-        monkeypatch.setattr(PatientS3, "retries", 1)
+        monkeypatch.setattr(PatientS3, "retries", 1)  # so that no retrying but ours is at work
         PatientS3.clear_instance_cache()
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server

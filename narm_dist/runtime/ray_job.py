@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 from upath import UPath
@@ -23,6 +24,7 @@ from narm_dist.runtime.job import Job
 from narm_dist.runtime.ray_cluster import cluster_address, scratch_folder
 from narm_dist.runtime.restarts import Restarts
 from narm_dist.runtime.run_folder import RunFolder
+from narm_dist.storage import read_file, write_file
 
 EXIT_SECONDS = 20  # for a driver to shut its Ray down
 
@@ -39,9 +41,10 @@ def train_on_ray(
     lease = run.lease.number, run.lease.token
     job = Job(config.model_dump(), str(dataset.folder), str(run.path), lease, workers)
     restarts = Restarts(config.recovery.restarts, str(run.log), report)
+    here = Path.cwd()  # by name: Ray nodes that share a machine each unpack a job's working folder anew
     with _appending(run.log) as log:
         while True:
-            status = _drive(job, log, restarts.pass_on, interrupts)
+            status = _drive(job, here, log, restarts.pass_on, interrupts)
             if run.metrics(config):
                 return
             if status == 0 or interrupts.stop_asked():
@@ -49,12 +52,13 @@ def train_on_ray(
             restarts.record("failure", f"The Ray driver ended unexpectedly, with status {status}.")
 
 
-def _drive(job: Job, log: IO[bytes], report: Report, interrupts: Interrupts) -> int:
+def _drive(job: Job, here: Path, log: IO[bytes], report: Report, interrupts: Interrupts) -> int:
     """Returns the driver's exit status. It takes a line on its input as a request to stop, and the end as an order."""
     listen, speak = os.pipe()
     with scratch_folder() as scratch:
         driver = subprocess.Popen(
             [sys.executable, "-P", "-m", "narm_dist.runtime.ray_driver", str(speak), scratch],
+            cwd=here,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -99,8 +103,6 @@ def _appending(path: UPath) -> Iterator[IO[bytes]]:
             yield file
         finally:
             file.seek(0)
-            with (
-                suppress(OSError, NarmError),
-                path.open("ab") as remote,
-            ):  # or it would hide the run's own error
-                remote.write(file.read())
+            with suppress(OSError, NarmError):  # or it would hide the run's own error
+                # Not s3fs's append mode: if opening fails, the half-made file hangs the interpreter's exit.
+                write_file(path, (read_file(path) if path.exists() else b"") + file.read())

@@ -116,8 +116,11 @@ def test_a_job_on_s3_loses_a_node_regains_it_and_finishes_under_prometheus(clust
 
 
 def test_a_request_that_the_cluster_can_never_meet_says_so(cluster, dataset, tmp_path):
-    (tmp_path / "launch").mkdir()
-    shutil.copy(ROOT / "launch/train.py", tmp_path / "launch")
+    """Sent as the README shows, so that the package and its presets come from the upload."""
+    for name in ("launch", "narm_dist", "configs"):
+        shutil.copytree(
+            ROOT / name, tmp_path / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
     variables = {"NARM_DATA": str(dataset.folder), "NARM_OUT": str(tmp_path / "run"), "NARM_WORKERS": "5:9"}
     environment = json.dumps({"env_vars": variables | {"NARM_SET": "recovery.wait_seconds=0"}})
     options = "--working-dir", tmp_path, "--runtime-env-json", environment
