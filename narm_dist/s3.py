@@ -20,7 +20,7 @@ from narm_dist import pulse
 from narm_dist.errors import NarmError
 
 PATIENCE_VARIABLE, DEFAULT_PATIENCE = "NARM_S3_RETRY_SECONDS", 300
-LONGEST_PAUSE = 5.0
+LONGEST_PAUSE, FORGET_SECONDS = 5.0, 60.0
 _CONNECTION_FAULTS = (
     exceptions.ConnectionError,
     aiohttp.ClientError,
@@ -31,6 +31,8 @@ _CONNECTION_FAULTS = (
 
 class PatientS3(s3fs.S3FileSystem):
     """Requests share one deadline for each outage, so cleaning up after a failure does not wait all over again."""
+
+    retries = 2  # s3fs's own, within one of our tries
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # No listing is cached, because other processes write to the same folders.
@@ -50,6 +52,9 @@ class PatientS3(s3fs.S3FileSystem):
         """An outage can also begin while an answer's body is being read."""
         return await self._patiently(partial(super()._cat_file, *arguments, **options))
 
+    async def _get_file(self, *arguments: Any, **options: Any) -> None:
+        await self._patiently(partial(super()._get_file, *arguments, **options))
+
     async def _isfile(self, path: str) -> bool:
         """fsspec's own answers False on any error, so an outage would pass for a missing file."""
         try:
@@ -59,25 +64,33 @@ class PatientS3(s3fs.S3FileSystem):
 
     async def _patiently(self, request: Callable[[], Awaitable[Any]]) -> Any:
         while True:
+            started = time.monotonic()
+            if started - self.last_fault > FORGET_SECONDS:
+                self.away_since = math.inf
             try:
-                answer = await _with_pulse(request())
+                answer = await _with_pulse(request(), partial(self._is_overdue, started))
             except Exception as error:
                 if _may_pass(error):
-                    await _with_pulse(asyncio.sleep(self._pause_after(error)))
+                    await _with_pulse(asyncio.sleep(self._pause_after(error, started)))
                 elif isinstance(error, exceptions.BotoCoreError):
                     raise NarmError(f"S3 cannot be used from {socket.gethostname()}: {error}") from error
                 else:
+                    if isinstance(error, OSError):  # a refusal, or a missing file, is an answer too
+                        self.away_since = math.inf
                     raise
             else:
                 self.away_since = math.inf
                 return answer
 
-    def _pause_after(self, error: Exception) -> float:
-        now = time.monotonic()
-        if self.away_since > now or now - self.last_fault > max(self.patience, 60):
-            self.away_since = now
+    def _is_overdue(self, started: float) -> bool:
+        """Past an outage's deadline, a request gets a few seconds rather than all its timeouts."""
+        return time.monotonic() > max(self.away_since + self.patience, started + LONGEST_PAUSE)
+
+    def _pause_after(self, error: Exception, started: float) -> float:
+        now = self.last_fault = time.monotonic()
+        if self.away_since > now:
+            self.away_since = started
             logging.getLogger(__name__).warning("S3 is away (%s). Retrying for %g s.", error, self.patience)
-        self.last_fault = now
         if now - self.away_since >= self.patience:
             raise NarmError(
                 f"S3 has been away for {now - self.away_since:.0f} s ({error}). Check AWS_ENDPOINT_URL and the "
@@ -95,12 +108,14 @@ class PatientPath(S3Path):
 register_implementation("s3", PatientPath, clobber=True)
 
 
-async def _with_pulse(work: Awaitable[Any]) -> Any:
+async def _with_pulse(work: Awaitable[Any], is_overdue: Callable[[], bool] = lambda: False) -> Any:
     """Waiting for S3 is not a hang: it has time limits of its own."""
     task = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([task], timeout=1))[0]:
             pulse.beat()
+            if is_overdue():
+                raise TimeoutError("no answer")
         return task.result()
     finally:
         task.cancel()

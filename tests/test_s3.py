@@ -1,4 +1,4 @@
-"""Outages, through a relay in front of the server that can drop connections or answer with an error."""
+"""Outages, through a relay in front of the server that can drop connections, answer with an error or say nothing."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from narm_dist import NarmError
+from narm_dist import NarmError, pulse
 from narm_dist.s3 import PatientS3
 from narm_dist.storage import locate, names_in, replacing, write_file
 
@@ -19,9 +19,10 @@ class Relay(socketserver.BaseRequestHandler):
         with suppress(OSError), socket.create_connection(self.server.target) as upstream:
             threading.Thread(target=self.answer, args=[upstream], daemon=True).start()
             while chunk := self.request.recv(65536):
-                if time.monotonic() < self.server.away_until:
+                if time.monotonic() >= self.server.away_until:
+                    upstream.sendall(chunk)
+                elif self.server.excuse is not None:
                     return self.request.sendall(self.server.excuse)
-                upstream.sendall(chunk)
 
     def answer(self, upstream):
         with suppress(OSError):
@@ -64,6 +65,18 @@ def test_a_long_outage_is_an_error_and_never_a_missing_file(relay, monkeypatch):
     for request in (path.is_file, path.exists, path.is_dir, path.read_bytes, lambda: names_in(path.parent)):
         with pytest.raises(NarmError, match="S3 has been away"):
             request()
+
+
+def test_a_server_that_never_answers_is_given_up_on_and_is_no_hang(relay, monkeypatch):
+    monkeypatch.setenv("NARM_S3_RETRY_SECONDS", "2")
+    monkeypatch.setattr(PatientS3, "read_timeout", 1.2)
+    monkeypatch.setattr(
+        "narm_dist.s3.FORGET_SECONDS", 1
+    )  # shorter than a try, which must not restart the clock
+    relay.away_until, relay.excuse, beats = float("inf"), None, pulse.count
+    with pytest.raises(NarmError, match="S3 has been away"):
+        locate("s3://shop/a/file").is_file()
+    assert pulse.count > beats
 
 
 def test_a_refusal_is_not_retried(relay, caplog):

@@ -70,6 +70,8 @@ def _joined(address: str) -> Iterator[None]:
         return
     try:
         ray.init(address)
+    except ray.exceptions.AuthenticationError as error:
+        raise NarmError(f"The Ray cluster at {address} needs its token. Set RAY_AUTH_TOKEN to it.") from error
     except ConnectionError as error:
         raise NarmError(f"No Ray cluster answers at {address}. Unset RAY_ADDRESS to run locally.") from error
     try:
