@@ -13,8 +13,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/narm demo
 
+# Two files at a time, in the order collected, so that the long cluster tests start early. A thread each, since
+# OpenMP slows down manyfold when its threads have to share cores.
 test: install
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

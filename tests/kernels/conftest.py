@@ -25,4 +25,9 @@ def backend(request, monkeypatch):
             kernels, "_kernels", lambda name, _: importlib.import_module(f"narm_dist.kernels.cuda.{name}")
         )
     torch.manual_seed(0)
-    return Backend(request.param, torch.device("cuda" if request.param == "cuda" else "cpu"))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(
+        2 if request.param == "numba" else threads
+    )  # those kernels divide their work by thread
+    yield Backend(request.param, torch.device("cuda" if request.param == "cuda" else "cpu"))
+    torch.set_num_threads(threads)
