@@ -9,6 +9,7 @@ unbroken one.
 
 import argparse
 import json
+import math
 import os
 import random
 import shutil
@@ -16,8 +17,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -27,6 +28,7 @@ from upath import UPath
 import narm_dist
 from benchmarks.command import Training, table_error
 from benchmarks.generated import generate
+from benchmarks.relay import BUSY, DROPPING, Relay
 from benchmarks.servers import Cluster, Seaweed, kill, named, wait_for
 from narm_dist.storage import locate, names_in
 
@@ -46,7 +48,7 @@ SETTINGS = {
     "recovery.hang_seconds": 10,
 }
 ITEMS, TARGETS, HELD_OUT = 100_000, 30_000, 4_000
-S3_PATIENCE = 40
+S3_PATIENCE = 20
 TOLERANCE = 1e-3  # of the table's largest value
 MOMENTS = ("stepping", "saving", "evaluating", "starting")
 
@@ -56,7 +58,7 @@ class Victim:
     """One run, and the harms that can be done to it. Each method listed below the class is a fault."""
 
     cluster: Cluster
-    s3: Seaweed | None
+    s3: Relay | None
     data: UPath
     out: UPath
     log: Path
@@ -115,27 +117,20 @@ class Victim:
         self._expect_a_clear_stop("No space left", filler.unlink)
 
     def s3_away_briefly(self) -> None:
-        with self._s3_away():
-            time.sleep(self.chance.uniform(3, S3_PATIENCE / 3))
+        time.sleep(self._take_s3_away(self.chance.uniform(2, S3_PATIENCE / 2)))
 
     def s3_away_for_long(self) -> None:
-        with ExitStack() as outage:
-            outage.enter_context(self._s3_away())
-            self._expect_a_clear_stop("S3 has been away", outage.close)
+        self._take_s3_away(math.inf)
+        self._expect_a_clear_stop("S3 has been away", lambda: self._take_s3_away(0))
 
-    @contextmanager
-    def _s3_away(self) -> Iterator[None]:
-        """Shut down, so that it refuses connections, or frozen, so that they time out."""
+    def _take_s3_away(self, seconds: float) -> float:
+        """It drops connections, answers that it is busy, or says nothing."""
         assert self.s3
-        if frozen := self.chance.random() < 0.5:
-            self.s3.process.send_signal(signal.SIGSTOP)
-        else:
-            self.s3.process.terminate()
-            self.s3.process.wait()
-        try:
-            yield
-        finally:
-            self.s3.process.send_signal(signal.SIGCONT) if frozen else self.s3.start()
+        self.s3.excuse, self.s3.away_until = (
+            self.chance.choice([DROPPING, BUSY, None]),
+            time.monotonic() + seconds,
+        )
+        return seconds
 
     def _expect_a_clear_stop(self, cause: str, mend: Callable[[], object]) -> None:
         status, output = self.command.process.wait(600), self.command.output()
@@ -187,7 +182,7 @@ def draw(count: int, chance: random.Random) -> list[Fault]:
 def survive(
     faults: list[Fault],
     cluster: Cluster,
-    s3: Seaweed | None,
+    s3: Relay | None,
     work: Path,
     disk: Path,
     seed: int,
@@ -244,10 +239,10 @@ def main() -> None:
         (disk := work / "disk").mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400m", "tmpfs", disk], check=True)
         stack.callback(lambda: subprocess.run(["umount", "--lazy", disk]))
-        s3 = stack.enter_context(Seaweed(work / "s3"))
-        stack.enter_context(
-            mock.patch.dict(os.environ, s3.environment, NARM_S3_RETRY_SECONDS=str(S3_PATIENCE))
-        )
+        variables = stack.enter_context(Seaweed(work / "s3")).environment
+        s3 = stack.enter_context(Relay(variables["AWS_ENDPOINT_URL"]))
+        variables = variables | {"AWS_ENDPOINT_URL": s3.url, "NARM_S3_RETRY_SECONDS": str(S3_PATIENCE)}
+        stack.enter_context(mock.patch.dict(os.environ, variables))
         cluster = stack.enter_context(Cluster(work / "cluster", {}))
         faults = draw(arguments.faults, random.Random(arguments.seed))
         survived = survive(faults, cluster, s3, work, disk, arguments.seed)

@@ -1,52 +1,27 @@
 """Outages, through a relay in front of the server that can drop connections, answer with an error or say nothing."""
 
 import os
-import socket
-import socketserver
-import threading
 import time
-from contextlib import suppress
 
 import pytest
 
+from benchmarks.relay import BUSY, DROPPING, Relay
 from narm_dist import NarmError, pulse
 from narm_dist.s3 import PatientS3
 from narm_dist.storage import locate, names_in, replacing, write_file
 
 
-class Relay(socketserver.BaseRequestHandler):
-    def handle(self):
-        with suppress(OSError), socket.create_connection(self.server.target) as upstream:
-            threading.Thread(target=self.answer, args=[upstream], daemon=True).start()
-            while chunk := self.request.recv(65536):
-                if time.monotonic() >= self.server.away_until:
-                    upstream.sendall(chunk)
-                elif self.server.excuse is not None:
-                    return self.request.sendall(self.server.excuse)
-
-    def answer(self, upstream):
-        with suppress(OSError):
-            while chunk := upstream.recv(65536):
-                self.request.sendall(chunk)
-
-
 @pytest.fixture
 def relay(s3, monkeypatch):
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
-        server.target = "127.0.0.1", int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])
-        server.daemon_threads, server.block_on_close, server.away_until, server.excuse = True, False, 0, b""
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_address[1]}")
+    with Relay(os.environ["AWS_ENDPOINT_URL"]) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         monkeypatch.setattr(PatientS3, "retries", 1)  # so that no retrying but ours is at work
         PatientS3.clear_instance_cache()
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
-        server.shutdown()
     PatientS3.clear_instance_cache()
 
 
-@pytest.mark.parametrize(
-    "excuse", [b"", b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"]
-)
+@pytest.mark.parametrize("excuse", [DROPPING, BUSY], ids=["dropping", "busy"])
 def test_writing_and_reading_sit_out_a_short_outage(relay, excuse, caplog):
     path, relay.excuse = locate("s3://shop/a/file"), excuse
     for request, answer in [
