@@ -10,6 +10,8 @@ model:
   attention: raw
   recency: false
   direct: false
+  unit_inputs: false
+  repeats: false
   cosine_scale: 0
   initial_scale: 0.05
   embedding_dropout: 0.25

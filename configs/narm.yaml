@@ -10,6 +10,9 @@ model:
   attention: softmax      # or raw: the paper's unnormalised weights
   recency: true           # a learnt attention term for how far back a click lies
   direct: true            # add the attention-weighted input vectors to the query
+  unit_inputs: true       # scale the input vectors to length 1
+  repeats: true           # a second head scores the session's own items, against turning to a new one
+  repeat_bias: auto       # added to those scores in a prediction; auto takes the best on validation
   cosine_scale: 12        # scores are cosines times this; 0 for plain dot products
   initial_scale: 0.05     # standard deviation of the first item vectors
   embedding_dropout: 0.25
@@ -33,6 +36,20 @@ train:
   precision: auto         # fp32, bf16, or auto: bf16 on a GPU that has it
   accumulation: 1         # split each step into this many passes: same result, less memory
   zero_stage: 0           # DeepSpeed's ZeRO stage for the encoder, with --workers: 0, 1 or 2
+
+baseline:                 # takes the network's place, or joins it under hybrid.form
+  kind: none              # pop, s-pop, item-knn or session-knn
+  history: 100            # the latest clicks that count, of the session at hand and of each stored one
+  most_clicks: 50000000   # kNN indexes the newest sessions that fit in this many clicks
+  shrinkage: 20           # item-knn: added to each item's session count, against chance matches of rare items
+  sample: 1000            # session-knn: of this many newest sessions that share an item,
+  neighbours: 500         # this many nearest vote
+  decay: 1                # session-knn: a click weighs this times as much as the next one
+  sharpness: 1            # session-knn: a vote is the cosine to this power
+
+hybrid:
+  form: none              # weighted, switching or cascading: how the baseline joins the network
+  weight: auto            # the baseline's say, from 0 to 1; auto takes the best on validation
 
 checkpoint:
   every_seconds: 600      # and at each epoch's end; the same command resumes from the newest whole one

@@ -39,6 +39,9 @@ class ModelConfig(Section):
     attention: Literal["raw", "softmax"]
     recency: bool
     direct: bool
+    unit_inputs: bool = False  # these three have defaults because the first stored models lack them
+    repeats: bool = False
+    repeat_bias: float | Literal["auto"] = 0
     cosine_scale: Amount
     initial_scale: Annotated[float, Field(gt=0)]
     embedding_dropout: Share
@@ -64,6 +67,22 @@ class TrainConfig(Section):
     precision: Literal["auto", "fp32", "bf16"]
     accumulation: Annotated[int, Field(ge=1, le=1024)]
     zero_stage: Annotated[int, Field(ge=0, le=2)]
+
+
+class BaselineConfig(Section):
+    kind: Literal["none", "pop", "s-pop", "item-knn", "session-knn"]
+    history: Annotated[int, Field(ge=1, le=1024)]
+    most_clicks: Annotated[int, Field(ge=1, le=1 << 30)]
+    shrinkage: Amount
+    sample: Annotated[int, Field(ge=1, le=1 << 20)]
+    neighbours: Annotated[int, Field(ge=1, le=1 << 20)]
+    decay: Annotated[float, Field(gt=0, le=1)]
+    sharpness: Annotated[float, Field(ge=0, le=16)]
+
+
+class HybridConfig(Section):
+    form: Literal["none", "weighted", "switching", "cascading"]
+    weight: Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
 
 
 class CheckpointConfig(Section):
@@ -94,10 +113,16 @@ class Config(Section):
     model: ModelConfig
     loss: LossConfig
     train: TrainConfig
+    baseline: BaselineConfig
+    hybrid: HybridConfig
     checkpoint: CheckpointConfig
     evaluation: EvaluationConfig
     recovery: RecoveryConfig
     metrics: MetricsConfig
+
+    @property
+    def has_network(self) -> bool:
+        return self.baseline.kind == "none" or self.hybrid.form != "none"
 
     def flat(self) -> dict[str, Any]:
         return _flatten(self.model_dump())
@@ -163,8 +188,11 @@ def _validate(flat: Mapping[str, Any]) -> Config:
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
-        return Config.model_validate(nested)
+        config = Config.model_validate(nested)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))
         raise NarmError(f"{key} cannot be {first['input']!r}. {first['msg']}.") from None
+    if config.hybrid.form != "none" and config.baseline.kind == "none":
+        raise NarmError("hybrid.form needs a baseline to mix in. Set baseline.kind too, or use --config hybrid.")
+    return config

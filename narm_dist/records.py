@@ -38,6 +38,8 @@ class Windows(NamedTuple):
     lengths: Array  # [S]
     span: Array  # [P] the length of the history that ends here, or 0 if none does
     at: Array  # [T] the position of each history's last click
+    rows: Array  # [P] of the clicks, to tell which are on the same item
+    depth: Array  # [P] how many positions of the same window come before
 
 
 class Route(NamedTuple):

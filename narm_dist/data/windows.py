@@ -14,8 +14,8 @@ def lay_out(histories: Histories, targets: int = 0, positions: int = 0) -> tuple
     Each padding position is a one-click window that no history ends in. There is always at least one position.
     """
     clicks, end, span = (np.ascontiguousarray(field, np.int32) for field in histories)
-    rows, *windows = _lay_out(clicks, end, span, max(targets, len(end)), max(positions, 1))
-    return rows, Windows(*windows)
+    windows = Windows(*_lay_out(clicks, end, span, max(targets, len(end)), max(positions, 1)))
+    return windows.rows, windows
 
 
 @numba.njit((ROWS, ROWS, ROWS, numba.int64, numba.int64), cache=True, nogil=True)
@@ -31,7 +31,7 @@ def _lay_out(
         at[t], longest, last_end, last_span = used - 1, max(longest, span[t]), end[t], span[t]
 
     size = max(used, positions)
-    rows, spans = np.zeros(size, np.int32), np.zeros(size, np.int32)
+    rows, spans, depth = np.zeros(size, np.int32), np.zeros(size, np.int32), np.zeros(size, np.int32)
     opens, runs = np.empty(size + 1, np.int32), np.empty(size + 1, np.int32)
     window, filled = -1, 0
     for t in range(len(end)):
@@ -39,8 +39,8 @@ def _lay_out(
         window += first == filled
         opens[window], runs[window], spans[last], rows[last] = first, span[t], span[t], clicks[end[t] - 1]
         for position in range(filled, last):  # clicks that are context only
-            rows[position] = clicks[end[t] - 1 - last + position]
-        filled = last + 1
+            rows[position], depth[position] = clicks[end[t] - 1 - last + position], position - first
+        depth[last], filled = last - first, last + 1
 
     # A counting sort, longest first. The padding follows, and then empty windows.
     next_place = np.zeros(longest + 1, np.int32)
@@ -57,4 +57,4 @@ def _lay_out(
         )
     for index in range(size - used):
         starts[window + 1 + index], lengths[window + 1 + index] = used + index, 1
-    return rows, starts, lengths, spans, at
+    return starts, lengths, spans, at, rows, depth

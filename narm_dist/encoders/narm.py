@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from narm_dist.config import ModelConfig
-from narm_dist.encoders.encoder import Encoder
-from narm_dist.kernels.attention import energies, pool
+from narm_dist.encoders.encoder import Encoder, Prediction
+from narm_dist.encoders.repeats import Recurrences, RepeatHead
+from narm_dist.kernels.attention import energies, pool, similarities
 from narm_dist.kernels.dropout import dropout
 from narm_dist.kernels.gru import gru_states
 from narm_dist.kernels.length import with_length
@@ -29,25 +30,34 @@ class Narm(Encoder):
             self.vector = nn.Parameter(torch.empty(config.hidden).uniform_(-1, 1) / config.hidden**0.5)
             self.recency = nn.Parameter(torch.zeros(config.history)) if config.recency else None
         if self.bilinear:
-            self.decoder = nn.Linear(
-                context, config.embedding, bias=False
-            )  # B: projects the query, not the items
+            # B projects the query, not the items.
+            self.decoder = nn.Linear(context, config.embedding, bias=False)
+        self.repeats = RepeatHead(config.embedding, config.hidden, context, config.history) if config.repeats else None
 
-    def queries(self, vectors: Tensor, windows: Windows) -> Tensor:
+    def predict(self, vectors: Tensor, windows: Windows) -> Prediction:
         config = self.config
         embeddings = vectors if self.bilinear else vectors[:, : config.embedding]
-        inputs = dropout(embeddings, config.embedding_dropout, self.training)
-        context = states = gru_states(self.gru, inputs, windows)
+        if config.unit_inputs:
+            embeddings = with_length(embeddings, 1)
+        marked = inputs = dropout(embeddings, config.embedding_dropout, self.training)
+        if self.repeats is not None:
+            recurrences = Recurrences.of(windows, self.history)
+            marked = self.repeats.marked(inputs, recurrences)
+        context = states = gru_states(self.gru, marked, windows)
         if self.attends:
             weights = self.attention(states, windows.span)
             local = pool(weights, states, windows.span)
             context = local if config.form == "local" else torch.cat([states, local], 1)
-        context = dropout(context, config.hidden_dropout, self.training)
-        queries = self.decoder(context) if self.bilinear else functional.pad(context, (0, 1), value=1.0)
+        dropped = dropout(context, config.hidden_dropout, self.training)
+        queries = self.decoder(dropped) if self.bilinear else functional.pad(dropped, (0, 1), value=1.0)
         if config.direct and self.attends and self.bilinear:
             queries = queries + pool(weights, inputs, windows.span)
-        queries = take_rows(queries.float(), windows.at)
-        return with_length(queries, config.cosine_scale) if config.cosine_scale else queries
+        queries = with_length(queries.float(), config.cosine_scale) if config.cosine_scale else queries.float()
+        if self.repeats is None:
+            return Prediction(take_rows(queries, windows.at))
+        scores = similarities(queries, self.outputs(vectors.detach()), windows.span, self.history)
+        repeats = self.repeats(states, context, scores, recurrences, windows)
+        return Prediction(take_rows(queries, windows.at), repeats)
 
     def attention(self, states: Tensor, span: Tensor) -> Tensor:
         """[P, history] weights, of the click at each position and of those before it."""

@@ -1,12 +1,15 @@
 """Histories in, top-k out. Evaluation and serving both see a model only through this."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import torch
 
 from narm_dist.data.windows import lay_out
-from narm_dist.encoders.encoder import Encoder
+from narm_dist.encoders.encoder import Encoder, Repeats
+from narm_dist.evaluation.repeats import SHARING, new_items, with_repeats
 from narm_dist.kernels.top_k import Best
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.table import Table
@@ -47,6 +50,7 @@ class NeuralScorer:
     encoder: Encoder
     table: Table
     items: int
+    repeat_bias: float = 0.0
 
     @property
     def group(self) -> Group:
@@ -56,9 +60,20 @@ class NeuralScorer:
     def history(self) -> int:
         return self.encoder.history
 
-    @torch.no_grad()
     def top_k(self, histories: Histories, k: int) -> Best:
+        return self.dial(histories, k)(self.repeat_bias)
+
+    @torch.no_grad()
+    def dial(self, histories: Histories, k: int) -> Callable[[float], Best]:
+        """The lists for any `repeat_bias`."""
         rows, windows = lay_out(histories)
         route, windows = upload((self.table.route(rows), windows), self.group.device)
-        queries = self.encoder.eval()(self.table.lookup(route), windows)
-        return self.table.top_k(queries, min(k, self.items), self.encoder.outputs, self.items)
+        queries, repeats = self.encoder.eval()(self.table.lookup(route), windows)
+        if repeats is None:
+            best = self.table.top_k(queries, min(k, self.items), self.encoder.outputs, self.items)
+            return lambda _: best
+        # Deep enough even if the history's own items fill the first places.
+        longest = max(self.group.gather_counts(int(histories.span.max(initial=1))))
+        best = self.table.top_k(queries, min(max(k, SHARING) + longest, self.items), self.encoder.outputs, self.items)
+        repeats = Repeats(*(field[:, :longest] for field in repeats))
+        return partial(with_repeats, new_items(best, repeats, k), repeats)

@@ -29,6 +29,23 @@ def pool(weights: Tensor, values: Tensor, span: Tensor) -> Tensor:
     return Pool.apply(weights, values.contiguous(), span, kernels)
 
 
+@torch.no_grad()
+def similarities(now: Tensor, earlier: Tensor, span: Tensor, history: int) -> Tensor:
+    """now[p] · earlier[p - k], without gradients; 0 outside the span."""
+    kernels = fast_kernels("attention", now)
+    if kernels is None:
+        return torch.stack([(now * earlier.roll(k, 0)).sum(1) * (k < span) for k in range(history)], 1)
+    # This is the gradient of `pool` for its weights.
+    (weights, out), earlier = now.new_zeros(2, len(span), history), earlier.contiguous()
+    kernels.pool_backward(now.contiguous(), weights, earlier, span, out, torch.empty_like(earlier))
+    return out
+
+
+def looking_back(values: Tensor, history: int) -> Tensor:
+    """values[p - k], whatever the span; 0 before the first position."""
+    return torch.nn.functional.pad(values, (history - 1, 0)).unfold(0, history, 1).flip(1)
+
+
 def plain_energies(projections: Tensor, vector: Tensor, span: Tensor, history: int) -> Tensor:
     now, earlier = projections.unbind(1)
     columns = [((now + earlier.roll(k, 0)).sigmoid() * vector).sum(1) * (k < span) for k in range(history)]

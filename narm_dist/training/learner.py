@@ -11,6 +11,7 @@ from narm_dist.config import Config
 from narm_dist.data.popularity import Popularity
 from narm_dist.encoders import build_encoder
 from narm_dist.objectives.objective import Objective
+from narm_dist.objectives.repeats import repeat_loss
 from narm_dist.objectives.softmax import FullSoftmax, SampledSoftmax
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.row_adagrad import RowAdagrad
@@ -64,8 +65,10 @@ class Learner:
         for batch in batches:
             vectors = self.table.lookup(batch.route)
             clicks, candidates = vectors.split([len(batch.windows.span), len(batch.candidates)])
-            queries = self.engine.forward(clicks, batch.windows)
+            queries, repeats = self.engine.forward(clicks, batch.windows)
             loss = self.objective(queries, self.encoder.outputs(candidates), batch)
+            if repeats is not None:
+                loss = loss + repeat_loss(repeats.rows, repeats.logits, batch)
             self.engine.backward(loss)
             self.summed_loss += loss.detach()
         self.pace = batches[0].pace[0]

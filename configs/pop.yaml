@@ -1,0 +1,3 @@
+# The most clicked items, whatever the session.
+baseline:
+  kind: pop
