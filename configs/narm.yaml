@@ -4,8 +4,8 @@ seed: 0
 model:
   form: hybrid            # global: the GRU's last state; local: attention over its states; hybrid: both
   decoder: bilinear       # or fully-connected: separate output weights and a bias for each item
-  embedding: 100
-  hidden: 100
+  embedding: 96
+  hidden: 64
   history: 50             # a prediction reads at most this many of the latest clicks
   attention: softmax      # or raw: the paper's unnormalised weights
   recency: true           # a learnt attention term for how far back a click lies
@@ -20,11 +20,11 @@ model:
 
 loss:
   kind: auto              # full, sampled, or auto: full where it is cheap and fits
-  negatives: 2048         # sampled items a step, shared by the batch
+  negatives: auto         # sampled items a step, shared by the batch; auto grows with the catalogue
   popularity_power: 0.5   # negatives are drawn by clicks to this power
 
 train:
-  epochs: 5
+  epochs: auto            # 8, and fewer beyond a million targets
   patience: 3             # stop once this many validations in a row are worse than the best; 0 never stops
   catch_up: 2             # closing passes over the validation slice, the newest sessions; 0 for none
   batch_size: auto        # most targets a step, over all workers; auto grows with the data

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from narm_dist.errors import NarmError
 
 if TYPE_CHECKING:
-    from narm_dist.api import evaluate, load, plan, prepare, recommend, train
+    from narm_dist.api import compare, evaluate, load, plan, prepare, recommend, train
 
 # OpenMP threads wait for work by spinning, for several milliseconds by default. If another program takes one
 # core, a step of many small operations then runs ten times slower. OpenMP reads this when torch is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-__all__ = ["NarmError", "evaluate", "load", "plan", "prepare", "recommend", "train"]
+__all__ = ["NarmError", "compare", "evaluate", "load", "plan", "prepare", "recommend", "train"]
 
 
 def __getattr__(name: str) -> Any:

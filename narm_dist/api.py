@@ -16,9 +16,10 @@ from narm_dist.runtime.job import WorkersAsked, worker_range
 from narm_dist.runtime.ray_cluster import connect, in_ray_job, scratch_folder
 from narm_dist.runtime.run_folder import RunFolder
 from narm_dist.storage import PathLike, locate
+from narm_dist.training.length import with_epochs
 
 if TYPE_CHECKING:
-    from narm_dist.data.histories import Sessions
+    from narm_dist.evaluation.comparison import Part
     from narm_dist.serving.model import Model
 
 Paths = PathLike | Sequence[PathLike]
@@ -63,18 +64,34 @@ def train(
     `config` is a preset or a YAML file, and `settings` overrides its keys: `{"train.epochs": 3}`.
     `workers` is a count, or `(fewest, most)` for a run that follows the size of its Ray cluster.
     """
-    chosen, folder, on_ray = load_config(config, settings), RunFolder(locate(out)), _uses_ray(workers) or ray
+    asked, folder, on_ray = load_config(config, settings), RunFolder(locate(out)), _uses_ray(workers) or ray
+    dataset = _prepared(data, options)
+    # A folder that holds this run already has its data, so its settings can be checked before logs are read.
+    earlier = dataset or _prepared(folder.data, {})
+    chosen = with_epochs(asked, earlier.targets("train") if earlier else 0)
     with Interrupts(chosen.recovery.stop_seconds, report) as interrupts, folder.hold(chosen, report) as run:
-        dataset = _prepared(data, options)
         if dataset is None:
             assert not isinstance(data, Dataset)
             dataset = prepare(data, run.data, **options)
             if on_prepared:
                 on_prepared(dataset)
+        chosen = with_epochs(asked, dataset.targets("train"))
         with run.claim(chosen, dataset.fingerprint):
             if run.metrics(chosen):
                 report(note(f"{run.path} holds this run already, finished."))
+            elif not chosen.has_network:
+                from narm_dist.runtime.counting import fit_baseline
+
+                if on_ray:
+                    report(note(f"{chosen.baseline.kind} needs no workers, and runs in this process."))
+                fit_baseline(chosen, dataset, run, report)
             else:
+                if chosen != asked:
+                    report(
+                        note(
+                            f"train.epochs = {chosen.train.epochs}: for {dataset.targets('train'):,} targets"
+                        )
+                    )
                 _fit(chosen, dataset, run, workers, on_ray, report, interrupts)
         return Run(run.path, run.metrics(chosen) or {})
 
@@ -131,19 +148,34 @@ def recommend(
 
 def evaluate(
     model: PathLike, data: Paths | Dataset, cutoffs: Sequence[int] = (), device: str = "auto", **options: Any
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Scores a model on a data set's test split, or on every session in some logs."""
-    from narm_dist.evaluation import metrics
+    return compare([model], data, cutoffs, device, **options)[0]
+
+
+def compare(
+    models: Sequence[PathLike],
+    data: Paths | Dataset,
+    cutoffs: Sequence[int] = (),
+    device: str = "auto",
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """`evaluate` for each model, on the same cases. The later ones also get their `difference` from the first."""
+    from narm_dist.evaluation import comparison
     from narm_dist.serving.saved_model import SavedModel
 
-    checked = load_config(settings={"evaluation.cutoffs": list(cutoffs) or SavedModel.open(model).cutoffs})
-    loaded = load(model, device)
-    result = metrics.evaluate(
-        loaded.scorer, _test_sessions(loaded, data, options), checked.evaluation.cutoffs
+    if not (models := _several(models)):
+        raise NarmError("Name at least one model to score.")
+    cutoffs = list(cutoffs) or SavedModel.open(models[0]).config.evaluation.cutoffs
+    checked, loaded = (
+        load_config(settings={"evaluation.cutoffs": cutoffs}),
+        [load(path, device) for path in models],
     )
-    if not result["cases"]:
+    scorers, parts = [model.scorer for model in loaded], _test_parts(loaded, data, options)
+    results = comparison.compare(scorers, parts, checked.evaluation.cutoffs)
+    if not results[0]["cases"]:
         raise NarmError("There is nothing to score: no test session has two clicks.")
-    return result
+    return results
 
 
 def plan(
@@ -182,15 +214,21 @@ def _prepared(data: Paths | Dataset, options: Mapping[str, Any]) -> Dataset | No
     return data
 
 
-def _test_sessions(model: "Model", data: Paths | Dataset, options: Mapping[str, Any]) -> Iterator["Sessions"]:
-    from narm_dist.data.histories import read_split
+def _test_parts(
+    models: Sequence["Model"], data: Paths | Dataset, options: Mapping[str, Any]
+) -> Iterator["Part"]:
+    from narm_dist.data.histories import Sessions, read_split
     from narm_dist.data.preparation import read_sessions
+    from narm_dist.evaluation.comparison import Part
     from narm_dist.serving.saved_model import read_item_ids
 
     if dataset := _prepared(data, options):
-        rows = model.rows(read_item_ids(dataset.vocabulary))
-        return (part._replace(clicks=rows[part.clicks]) for part in read_split(dataset, "test"))
+        ids = read_item_ids(dataset.vocabulary)
+        rows = [model.rows(ids) for model in models]
+        for part in read_split(dataset, "test"):
+            yield Part(part, [own[part.clicks] for own in rows])
+        return
     assert not isinstance(data, Dataset)
-    return (
-        model.sessions(batch["items"]) for batch in read_sessions(_several(data), PrepareOptions(**options))
-    )
+    for batch in read_sessions(_several(data), PrepareOptions(**options)):
+        numbered = Sessions.from_arrow(batch["items"], lambda ids: ids.dictionary_encode().indices.to_numpy())
+        yield Part(numbered, [model.sessions(batch["items"]).clicks for model in models])

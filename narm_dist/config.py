@@ -39,9 +39,9 @@ class ModelConfig(Section):
     attention: Literal["raw", "softmax"]
     recency: bool
     direct: bool
-    unit_inputs: bool = False  # these three have defaults because the first stored models lack them
-    repeats: bool = False
-    repeat_bias: float | Literal["auto"] = 0
+    unit_inputs: bool
+    repeats: bool
+    repeat_bias: Annotated[float, Field(ge=-100, le=100)] | Literal["auto"]
     cosine_scale: Amount
     initial_scale: Annotated[float, Field(gt=0)]
     embedding_dropout: Share
@@ -50,12 +50,12 @@ class ModelConfig(Section):
 
 class LossConfig(Section):
     kind: Literal["auto", "full", "sampled"]
-    negatives: Annotated[int, Field(ge=1, le=1 << 20)]
+    negatives: Annotated[int, Field(ge=1, le=1 << 20)] | Literal["auto"]
     popularity_power: Annotated[float, Field(ge=0, le=1)]
 
 
 class TrainConfig(Section):
-    epochs: Annotated[int, Field(ge=1, le=10_000)]
+    epochs: Annotated[int, Field(ge=1, le=10_000)] | Literal["auto"]
     patience: Annotated[int, Field(ge=0)]
     catch_up: Annotated[int, Field(ge=0, le=100)]
     batch_size: Annotated[int, Field(ge=1, le=1 << 24)] | Literal["auto"]
@@ -123,6 +123,11 @@ class Config(Section):
     @property
     def has_network(self) -> bool:
         return self.baseline.kind == "none" or self.hybrid.form != "none"
+
+    @property
+    def learns_through(self) -> Literal["train", "validation"]:
+        """The last split that the finished model has learnt from."""
+        return "validation" if self.train.catch_up else "train"
 
     def flat(self) -> dict[str, Any]:
         return _flatten(self.model_dump())
@@ -194,5 +199,7 @@ def _validate(flat: Mapping[str, Any]) -> Config:
         key = ".".join(map(str, first["loc"][:2]))
         raise NarmError(f"{key} cannot be {first['input']!r}. {first['msg']}.") from None
     if config.hybrid.form != "none" and config.baseline.kind == "none":
-        raise NarmError("hybrid.form needs a baseline to mix in. Set baseline.kind too, or use --config hybrid.")
+        raise NarmError(
+            "hybrid.form needs a baseline to mix in. Set baseline.kind too, or use --config hybrid."
+        )
     return config

@@ -10,11 +10,9 @@ def test_the_default_preset_names_every_key_and_the_others_load():
         "seed",
         *(f"{s}.{k}" for s, kind in sections.items() for k in kind.model_fields),
     }
-    assert {name: load_config(name).model.form for name in preset_names()} == {
-        "narm": "hybrid",
-        "narm-global": "global",
-        "narm-local": "local",
-        "narm-paper": "hybrid",
+    assert {name: load_config(name).has_network for name in preset_names()} == {
+        **dict.fromkeys(["narm", "narm-global", "narm-local", "narm-paper", "hybrid"], True),
+        **dict.fromkeys(["pop", "s-pop", "item-knn", "session-knn", "session-knn-recency"], False),
     }
 
 
@@ -37,6 +35,7 @@ def test_settings_override_a_file_which_overrides_its_preset(tmp_path):
         ("loss.kind=fast", "'auto', 'full' or 'sampled'"),
         ("train.learning_rate=.nan", "finite"),
         ("model.hidden_dropout=1", "less than 1"),
+        ("hybrid.form=weighted", "needs a baseline"),
         ("seed=[", "not valid YAML"),
         ("seed", "KEY=VALUE"),
     ],

@@ -55,7 +55,10 @@ class Baseline(ABC):
         share = max(SMALLEST_SHARE, -(-histories.size // torch.get_num_threads()))
 
         def work(part: Histories, scores: torch.Tensor, rows: torch.Tensor) -> None:
-            room = np.zeros(self.items), np.empty(self.items + 1, np.int32)  # only the pages in use are mapped
+            room = (
+                np.zeros(self.items),
+                np.empty(self.items + 1, np.int32),
+            )  # only the pages in use are mapped
             ballot = Ballot(*room, self.index.popular, self.index.place, scores.numpy(), rows.numpy())
             self.fill(Histories(*(np.array(field, np.int32) for field in part)), ballot)
 
@@ -85,7 +88,9 @@ def count_votes(ballot: Ballot, count: int, t: int) -> None:
     k, listed = len(rows), 0
     for row in voted[:count]:
         score, at = np.float32(votes[row]), listed
-        while at and (scores[at - 1] < score or (scores[at - 1] == score and place[rows[at - 1]] > place[row])):
+        while at and (
+            scores[at - 1] < score or (scores[at - 1] == score and place[rows[at - 1]] > place[row])
+        ):
             if at < k:
                 scores[at], rows[at] = scores[at - 1], rows[at - 1]
             at -= 1

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from upath import UPath
 
+from narm_dist import pulse
 from narm_dist.data.dataset import Block, Dataset, Split
 from narm_dist.data.histories import Sessions, read_block
 
@@ -25,13 +26,18 @@ class Index(NamedTuple):
     starts: np.ndarray
 
     @classmethod
-    def of(cls, popular: np.ndarray, sessions: Sessions | None = None, history: int = 0) -> "Index":
+    def in_row_order(cls, items: int) -> "Index":
+        """With no session. The vocabulary is sorted by clicks in the train split."""
+        rows, nothing = np.arange(items, dtype=np.int32), np.empty(0, np.int32)
+        return cls(rows, rows, nothing, np.zeros(1, np.int32), nothing, np.zeros(items + 1, np.int32))
+
+    @classmethod
+    def of(cls, popular: np.ndarray, sessions: Sessions | None, history: int) -> "Index":
         """`sessions` come newest first. Each keeps the items of its last `history` clicks."""
         popular, place = popular.astype(np.int32), np.empty(len(popular), np.int32)
         place[popular] = np.arange(len(popular))
         if sessions is None or not len(sessions.clicks):
-            nothing, starts = np.empty(0, np.int32), np.zeros(len(popular) + 1, np.int32)
-            return cls(popular, place, nothing, np.zeros(1, np.int32), nothing, starts)
+            return cls.in_row_order(len(popular))._replace(popular=popular, place=place)
         clicks, offsets = (np.array(field, np.int32) for field in sessions)
         return cls(popular, place, *_invert(clicks, offsets, len(popular), history))
 
@@ -47,6 +53,7 @@ class Index(NamedTuple):
         def counted() -> Iterator[pa.Table]:
             first = 0
             for block in blocks:
+                pulse.beat()
                 lists = read_block(block)
                 np.add.at(clicks, lists.flatten().to_numpy(), 1)
                 if most_clicks:
@@ -57,10 +64,6 @@ class Index(NamedTuple):
 
         sessions = _newest(counted(), most_clicks)
         return cls.of(np.argsort(-clicks, kind="stable"), sessions, history)
-
-    @property
-    def sessions(self) -> Sessions:
-        return Sessions(self.members, self.offsets)
 
 
 def _positions(block: Block, stored: np.ndarray) -> pa.ChunkedArray | np.ndarray:

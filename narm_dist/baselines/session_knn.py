@@ -53,7 +53,9 @@ def _neighbours_vote(
 
         nearness = overlaps  # squared, so that equal cosines of whole numbers are equal floats
         for n in range(found):
-            spare_overlaps[n] = nearness[n] = overlaps[n] ** 2 / (offsets[sessions[n] + 1] - offsets[sessions[n]])
+            spare_overlaps[n] = nearness[n] = overlaps[n] ** 2 / (
+                offsets[sessions[n] + 1] - offsets[sessions[n]]
+            )
         least = _nth_largest(spare_overlaps[:found], neighbours - 1) if found > neighbours else -1.0
         ties, count = neighbours, np.int64(0)
         for n in range(found):
@@ -69,14 +71,22 @@ def _neighbours_vote(
 
 @compiled
 def _merge(
-    ours: np.ndarray, overlaps: np.ndarray, theirs: np.ndarray, weight: float, out: np.ndarray, sums: np.ndarray
+    ours: np.ndarray,
+    overlaps: np.ndarray,
+    theirs: np.ndarray,
+    weight: float,
+    out: np.ndarray,
+    sums: np.ndarray,
 ) -> int:
     """Joins two lists of sessions, newest first, until `out` is full. `weight` adds to the overlap of `theirs`."""
     i = j = count = 0
     none = np.iinfo(np.int32).max
     while count < len(out) and (i < len(ours) or j < len(theirs)):
         our, their = ours[i] if i < len(ours) else none, theirs[j] if j < len(theirs) else none
-        out[count], sums[count] = min(our, their), (overlaps[i] if our <= their else 0) + weight * (their <= our)
+        out[count], sums[count] = (
+            min(our, their),
+            (overlaps[i] if our <= their else 0) + weight * (their <= our),
+        )
         i, j, count = i + (our <= their), j + (their <= our), count + 1
     return count
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -56,7 +57,10 @@ def recommend_command(
 def evaluate_command(
     model: ModelArgument,
     data: Annotated[
-        list[str], typer.Argument(metavar="DATA|LOG...", help="A data set's test split, or whole logs.")
+        list[str],
+        typer.Argument(
+            metavar="[MODEL]... DATA|LOG...", help="More models; then a data set's test split, or whole logs."
+        ),
     ],
     k: Annotated[list[int] | None, typer.Option("-k", metavar="N", help="A cutoff. May be repeated.")] = None,
     device: DeviceOption = "auto",
@@ -64,12 +68,23 @@ def evaluate_command(
     *,
     options: PrepareOptions,
 ) -> None:
-    """Score a model: Recall, MRR and NDCG over the whole catalogue."""
+    """Score a model over the whole catalogue, or compare several on the same cases."""
     from narm_dist import api
-    from narm_dist.cli.display import metrics_table, plain_console
+    from narm_dist.cli.comparison import show_comparison
+    from narm_dist.cli.display import plain_console
+    from narm_dist.serving.saved_model import SavedModel
 
-    metrics = api.evaluate(model, data, k or (), device, **asdict(options))
-    if as_json:
-        print(json.dumps(metrics, indent=2))
+    models = [model, *takewhile(SavedModel.find, data)]
+    if not (data := data[len(models) - 1 :]):
+        raise NarmError("These are all models. After them, name a data set or a log to score them on.")
+    results = api.compare(models, data, k or (), device, **asdict(options))
+    if not as_json:
+        show_comparison(plain_console(), models, results)
+    elif len(models) == 1:
+        print(json.dumps(results[0], indent=2))
     else:
-        plain_console().print(metrics_table({"test": metrics}))
+        print(
+            json.dumps(
+                [{"model": name} | result for name, result in zip(models, results, strict=True)], indent=2
+            )
+        )

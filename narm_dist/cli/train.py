@@ -17,7 +17,7 @@ ConfigOption = Annotated[
     typer.Option(
         metavar="PRESET|FILE",
         envvar="NARM_CONFIG",
-        help="narm, narm-paper, narm-global, narm-local, or a YAML file.",
+        help="A preset, such as narm, narm-paper, session-knn or hybrid; or a YAML file.",
     ),
 ]
 SetOption = Annotated[

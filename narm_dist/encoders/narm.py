@@ -32,7 +32,9 @@ class Narm(Encoder):
         if self.bilinear:
             # B projects the query, not the items.
             self.decoder = nn.Linear(context, config.embedding, bias=False)
-        self.repeats = RepeatHead(config.embedding, config.hidden, context, config.history) if config.repeats else None
+        self.repeats = (
+            RepeatHead(config.embedding, config.hidden, context, config.history) if config.repeats else None
+        )
 
     def predict(self, vectors: Tensor, windows: Windows) -> Prediction:
         config = self.config
@@ -52,7 +54,9 @@ class Narm(Encoder):
         queries = self.decoder(dropped) if self.bilinear else functional.pad(dropped, (0, 1), value=1.0)
         if config.direct and self.attends and self.bilinear:
             queries = queries + pool(weights, inputs, windows.span)
-        queries = with_length(queries.float(), config.cosine_scale) if config.cosine_scale else queries.float()
+        queries = (
+            with_length(queries.float(), config.cosine_scale) if config.cosine_scale else queries.float()
+        )
         if self.repeats is None:
             return Prediction(take_rows(queries, windows.at))
         scores = similarities(queries, self.outputs(vectors.detach()), windows.span, self.history)

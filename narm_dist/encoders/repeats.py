@@ -16,7 +16,9 @@ from narm_dist.kernels.softmax import LOWEST
 from narm_dist.records import Windows
 
 WIDTH = 16  # of the layer that compares two states
-PACE = 4  # Adam moves a weight by about its learning rate a step, which is slow for one that is itself a logit
+PACE = (
+    4  # Adam moves a weight by about its learning rate a step, which is slow for one that is itself a logit
+)
 
 
 class Recurrences(NamedTuple):

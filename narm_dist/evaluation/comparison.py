@@ -46,10 +46,14 @@ class Tally:
     def __init__(self, scorer: Scorer, cutoffs: Sequence[int], between: Between) -> None:
         self.scorer, self.cutoffs, self.between = scorer, sorted(set(cutoffs)), between
         self.gains, self.deepest = gains(cutoffs), max(cutoffs)
-        self.by_kind = {name: np.zeros((len(labels), self.deepest + 1), np.int64) for name, labels in SLICES.items()}
+        self.by_kind = {
+            name: np.zeros((len(labels), self.deepest + 1), np.int64) for name, labels in SLICES.items()
+        }
         self.by_lot = np.zeros((len(self.gains), LOTS))
         # On how many workers an item has been listed, for each cutoff. The last column takes empty places.
-        self.listed = np.zeros((len(self.cutoffs), scorer.items + 1), np.uint8 if scorer.group.size < 256 else np.int32)
+        self.listed = np.zeros(
+            (len(self.cutoffs), scorer.items + 1), np.uint8 if scorer.group.size < 256 else np.int32
+        )
 
     def counts(self) -> list[np.ndarray]:
         return [*self.by_kind.values(), self.by_lot, self.listed]
@@ -76,7 +80,9 @@ class Tally:
             result[f"coverage@{k}"] = int(np.count_nonzero(listed[:-1])) / self.scorer.items
         result["intervals"] = bounds(self.by_lot)
         result["slices"] = {
-            name: {label: summarise(row, self.cutoffs) for label, row in zip(SLICES[name], by_rank, strict=True)}
+            name: {
+                label: summarise(row, self.cutoffs) for label, row in zip(SLICES[name], by_rank, strict=True)
+            }
             for name, by_rank in self.by_kind.items()
         }
         if first is not self:

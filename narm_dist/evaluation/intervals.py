@@ -22,5 +22,7 @@ def intervals(sums: np.ndarray, cases: np.ndarray) -> np.ndarray:
     """The percentile bootstrap's [N, 2] bounds on N means, from each lot's [N, LOTS] sums and its case count."""
     sums, cases = sums[:, cases > 0], cases[cases > 0]
     generator, lots = np.random.default_rng(0), len(cases)
-    draws = np.stack([np.bincount(generator.integers(lots, size=lots), minlength=lots) for _ in range(RESAMPLES)], 1)
+    draws = np.stack(
+        [np.bincount(generator.integers(lots, size=lots), minlength=lots) for _ in range(RESAMPLES)], 1
+    )
     return np.quantile(sums @ draws / (cases @ draws), [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1).T

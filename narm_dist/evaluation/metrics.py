@@ -31,11 +31,15 @@ def gains(cutoffs: Sequence[int]) -> dict[str, np.ndarray]:
     rank = np.arange(1, max(cutoffs) + 1)
     earned = {"recall": 1.0, "mrr": 1 / rank, "ndcg": 1 / np.log2(rank + 1)}
     return {
-        f"{name}@{k}": np.append(0, gain * (rank <= k)) for k in sorted(cutoffs) for name, gain in earned.items()
+        f"{name}@{k}": np.append(0, gain * (rank <= k))
+        for k in sorted(cutoffs)
+        for name, gain in earned.items()
     }
 
 
 def summarise(by_rank: np.ndarray, cutoffs: Sequence[int]) -> Metrics:
     """`by_rank[r]` counts the cases of rank r, and `by_rank[0]` the misses."""
     cases = int(by_rank.sum())
-    return {"cases": cases} | {name: float(by_rank @ gain / cases) for name, gain in gains(cutoffs).items() if cases}
+    return {"cases": cases} | {
+        name: float(by_rank @ gain / cases) for name, gain in gains(cutoffs).items() if cases
+    }

@@ -19,7 +19,9 @@ def new_items(best: Best, repeats: Repeats, k: int) -> Best:
     order = old.byte().argsort(dim=1, stable=True)[:, : max(k, SHARING)]
     old, rows = old.gather(1, order), best.rows.gather(1, order)
     scores = best.scores.gather(1, order).masked_fill(old, -torch.inf)
-    shares = (scores - scores[:, :SHARING].logsumexp(1, keepdim=True)).nan_to_num_(torch.inf, torch.inf, -torch.inf)
+    shares = (scores - scores[:, :SHARING].logsumexp(1, keepdim=True)).nan_to_num_(
+        torch.inf, torch.inf, -torch.inf
+    )
     return Best(shares.masked_fill(old, -torch.inf)[:, :k], rows[:, :k])
 
 

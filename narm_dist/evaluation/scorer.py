@@ -74,6 +74,8 @@ class NeuralScorer:
             return lambda _: best
         # Deep enough even if the history's own items fill the first places.
         longest = max(self.group.gather_counts(int(histories.span.max(initial=1))))
-        best = self.table.top_k(queries, min(max(k, SHARING) + longest, self.items), self.encoder.outputs, self.items)
+        best = self.table.top_k(
+            queries, min(max(k, SHARING) + longest, self.items), self.encoder.outputs, self.items
+        )
         repeats = Repeats(*(field[:, :longest] for field in repeats))
         return partial(with_repeats, new_items(best, repeats, k), repeats)

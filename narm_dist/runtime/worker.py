@@ -2,6 +2,7 @@
 
 import resource
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -9,15 +10,15 @@ from typing import Any
 import torch
 
 from narm_dist.config import Config
-from narm_dist.data.dataset import Dataset, Split
+from narm_dist.data.dataset import Dataset
 from narm_dist.data.popularity import Popularity
 from narm_dist.errors import Stopped
 from narm_dist.events import Report, Workers, note
 from narm_dist.parallel.group import Group
+from narm_dist.runtime.results import Results
 from narm_dist.runtime.run_folder import RunFolder
-from narm_dist.serving.saved_model import save_model
 from narm_dist.training.checkpoints import Checkpoints
-from narm_dist.training.choices import choose
+from narm_dist.training.choices import choose, with_choices
 from narm_dist.training.engine import TorchEngine
 from narm_dist.training.feed import Reader, read_in_threads
 from narm_dist.training.learner import Learner, MakeEngine
@@ -47,6 +48,7 @@ def work(
     report: Report,
     stop_asked: Callable[[], bool],
 ) -> None:
+    started = time.perf_counter()
     report(Workers(kind="workers", count=group.size))
     checkpoints = Checkpoints(run.checkpoints, group, config, report, run.check_lease)
     last = checkpoints.newest()
@@ -68,6 +70,7 @@ def work(
             last.restore(learner)
         position = last.position if last else Position()
         loop = Loop(config, dataset, learner, read, report, checkpoints, stop_asked, position)
+        loop.stages.add("starting", time.perf_counter() - started)
         try:
             loop.run()
         except Stopped:
@@ -76,18 +79,13 @@ def work(
             with suppress(Exception):  # a checkpoint that is nearly written is worth finishing
                 checkpoints.wait()
             raise
-        learnt: Split = "validation" if config.train.catch_up else "train"
-        test = loop.measure("test", known_through=learnt) if dataset.blocks("test") else None
-        loop.show(name="saving")
-        run.check_lease()
-        save_model(run.model, loop.scorer(learnt), config, dataset.vocabulary)
-
-    validation = position.epochs[(position.kept or 0) - 1].get("validation")
-    train = _summary(position, group)
-    if group.rank == 0:
-        run.finish(
-            config, {"test": test, "validation": validation, "train": train, "chosen": checkpoints.chosen}
+        kept, chosen = position.epochs[(position.kept or 0) - 1], checkpoints.chosen
+        known = {"validation": kept.get("hybrid_validation", kept.get("validation")), "chosen": chosen}
+        results = Results(with_choices(config, chosen), dataset, run, group, loop.stages, loop.between)
+        results.finish(
+            loop.scorer(config.learns_through), lambda: known | {"train": _summary(position, group)}
         )
+    if group.rank == 0:
         checkpoints.thin_out(position)
 
 

@@ -12,33 +12,48 @@ import pyarrow.parquet as pq
 import torch
 from upath import UPath
 
+from narm_dist.baselines import Index
 from narm_dist.checkpoint.files import TableWriting, read_table, read_tensors, snapshot, write_tensors
-from narm_dist.config import Config, ModelConfig
+from narm_dist.config import Config, load_config
 from narm_dist.encoders import build_encoder
 from narm_dist.errors import NarmError
-from narm_dist.evaluation.scorer import NeuralScorer
+from narm_dist.evaluation.assembly import assemble
+from narm_dist.evaluation.scorer import NeuralScorer, Scorer
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.table import Table
 from narm_dist.storage import PathLike, locate, names_in, read_json, remove, replacing, write_json
 
-FORMAT = 1
+FORMAT = 2
+BEFORE_FORMAT_2 = {"model.unit_inputs": False, "model.repeats": False}
 MANIFEST, ITEMS = "model.json", "items.parquet"
 TENSOR_FILE = re.compile(
-    r"\.?(encoder|table-\d+)-[0-9a-f]{8}\.safetensors(\.[0-9a-f]{32})?"
+    r"\.?(encoder|index|table-\d+)-[0-9a-f]{8}\.safetensors(\.[0-9a-f]{32})?"
 )  # or half of one
 
 
-def save_model(folder: UPath, scorer: NeuralScorer, config: Config, vocabulary: UPath) -> None:
+def save_model(
+    folder: UPath,
+    network: NeuralScorer | None,
+    index: Index | None,
+    group: Group,
+    config: Config,
+    vocabulary: UPath,
+) -> None:
     """A collective. The manifest comes last, and until then the same run's earlier model stays whole."""
-    writing = TableWriting(folder, scorer.table, {"vectors": scorer.table.shard}, limit=scorer.items)
-    table = writing.entries(scorer.group)
-    if scorer.group.rank == 0:
-        encoder = write_tensors(folder, "encoder", snapshot(scorer.encoder.state_dict()))
-        _copy_ids(vocabulary, folder / ITEMS, scorer.items)
-        manifest = {"format": FORMAT, "config": config.model_dump(), "items": scorer.items}
-        write_json(folder / MANIFEST, manifest | {"encoder": encoder, "table": table})
-        listed = {entry["file"] for entry in [encoder, *table]}
-        for name in set(names_in(folder)) - listed:
+    table, tensors, items = [], {}, 0
+    if network is not None:
+        writing = TableWriting(folder, network.table, {"vectors": network.table.shard}, limit=network.items)
+        table, items = writing.entries(group), network.items
+        tensors["encoder"] = snapshot(network.encoder.state_dict())
+    if index is not None:
+        tensors["index"] = {name: torch.from_numpy(array) for name, array in index._asdict().items()}
+        items = len(index.popular)
+    if group.rank == 0:
+        entries = {stem: write_tensors(folder, stem, content) for stem, content in tensors.items()}
+        _copy_ids(vocabulary, folder / ITEMS, items)
+        manifest = {"format": FORMAT, "config": config.model_dump(), "items": items}
+        write_json(folder / MANIFEST, manifest | entries | {"table": table})
+        for name in set(names_in(folder)) - {entry["file"] for entry in [*entries.values(), *table]}:
             if TENSOR_FILE.fullmatch(name):
                 remove(folder / name)
 
@@ -49,18 +64,24 @@ class SavedModel:
     manifest: dict[str, Any]
 
     @classmethod
-    def open(cls, path: PathLike) -> "SavedModel":
+    def find(cls, path: PathLike) -> "SavedModel | None":
         """`path` is a model's folder, or a run's."""
         for folder in (locate(path), locate(path) / "model"):
             if (folder / MANIFEST).is_file():
                 return cls(folder, read_json(folder / MANIFEST, FORMAT))
+        return None
+
+    @classmethod
+    def open(cls, path: PathLike) -> "SavedModel":
+        if saved := cls.find(path):
+            return saved
         raise NarmError(
             f"{locate(path)} holds no trained model. Name the --out folder of a finished `narm train`."
         )
 
     @property
-    def cutoffs(self) -> list[int]:
-        return self.manifest["config"]["evaluation"]["cutoffs"]
+    def config(self) -> Config:
+        return load_config(settings=BEFORE_FORMAT_2 | self.manifest["config"])
 
     def item_ids(self) -> pa.Array:
         """The user's id of each table row."""
@@ -69,9 +90,16 @@ class SavedModel:
             raise NarmError(f"{self.folder / ITEMS} is not this model's: it has another number of items.")
         return ids
 
-    def scorer(self, group: Group) -> NeuralScorer:
+    def scorer(self, group: Group) -> Scorer:
+        config, index = self.config, None
+        if "index" in self.manifest:
+            arrays = read_tensors(self.folder, self.manifest["index"])
+            index = Index(**{name: tensor.numpy() for name, tensor in arrays.items()})
+        return assemble(config, self._network(config, group) if config.has_network else None, index, group)
+
+    def _network(self, config: Config, group: Group) -> NeuralScorer:
         with torch.random.fork_rng(devices=[]):
-            encoder = build_encoder(ModelConfig.model_validate(self.manifest["config"]["model"]))
+            encoder = build_encoder(config.model)
         encoder.load_state_dict(read_tensors(self.folder, self.manifest["encoder"]))
         table = Table(self.manifest["items"], encoder.width, group)
         read_table(self.folder, self.manifest["table"], group, {"vectors": table.shard})

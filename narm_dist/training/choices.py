@@ -5,11 +5,16 @@ from typing import Any
 
 from narm_dist.config import FREE_TO_CHANGE, Config
 from narm_dist.data.dataset import Dataset
+from narm_dist.errors import NarmError
+from narm_dist.evaluation.assembly import UNTUNED
+from narm_dist.training.length import with_epochs
 from narm_dist.training.memory import remedy
 from narm_dist.training.sizing import Hardware, Size, pick_device
 
-STEPS_PER_EPOCH = 1024  # the fewest that an automatic batch size leaves, down to the smallest batch
+STEPS_PER_EPOCH = 512  # the fewest that an automatic batch size leaves, down to the smallest batch
 BATCH_SIZES = {"cpu": (128, 8192), "cuda": (128, 131072)}
+NEGATIVES = {"cpu": (1024, 4096), "cuda": (1024, 8192)}
+ITEMS_PER_NEGATIVE = 4
 CHEAP_EPOCH_SECONDS = 2.0
 
 Chosen = dict[str, dict[str, Any]]  # by key: its value and the reason
@@ -32,17 +37,28 @@ def choose(
             config = config.changed({key: chosen[key]["value"]})
 
     settle("train.device", hardware.kind, hardware.name if hardware.kind == "cuda" else "no GPU in use")
-    smallest, largest = BATCH_SIZES[hardware.kind]
-    batch_size = min(max(2 ** int(math.log2(max(1, targets // STEPS_PER_EPOCH))), smallest), largest)
+    settle("train.epochs", with_epochs(config, targets).train.epochs, f"for {targets:,} targets")
+    batch_size = _power_of_two(targets // STEPS_PER_EPOCH, *BATCH_SIZES[hardware.kind])
     settle("train.batch_size", batch_size, f"for {targets:,} targets")
+    negatives = _power_of_two(items // ITEMS_PER_NEGATIVE, *NEGATIVES[hardware.kind])
+    settle("loss.negatives", negatives, f"for {items:,} items, if the loss is sampled")
     if hardware.kind == "cuda" and hardware.has_bf16:
         settle("train.precision", "bf16", f"{hardware.name} has fast bf16")
     settle("train.precision", "fp32", f"the default on {hardware.name}")
     settle("loss.kind", *_loss(config, items, targets, hardware))
-    return config, chosen
+    return config, chosen | {key: earlier[key] for key in UNTUNED if key in earlier}
+
+
+def with_choices(config: Config, chosen: Chosen) -> Config:
+    settings = config.flat()
+    return config.changed({key: choice["value"] for key, choice in chosen.items() if settings[key] == "auto"})
 
 
 def forecast(config: Config, dataset: Dataset, workers: int) -> dict[str, Any]:
+    if not config.has_network:
+        raise NarmError(
+            f"There is nothing to plan: {config.baseline.kind} trains no network, and runs in one process."
+        )
     items, targets = dataset.known_items("validation"), dataset.targets("train")
     hardware = Hardware.of(pick_device(config.train.device))
     config, chosen = choose(config, items, targets, hardware, {})
@@ -58,6 +74,10 @@ def forecast(config: Config, dataset: Dataset, workers: int) -> dict[str, Any]:
         "epoch_seconds": size.epoch_seconds(targets),
         "remedy": None if size.fits else remedy(size),
     }
+
+
+def _power_of_two(most: int, smallest: int, largest: int) -> int:
+    return min(max(2 ** int(math.log2(max(1, most))), smallest), largest)
 
 
 def _loss(config: Config, items: int, targets: int, hardware: Hardware) -> tuple[str, str]:

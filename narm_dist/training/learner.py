@@ -47,7 +47,7 @@ class Learner:
         self.objective: Objective = (
             FullSoftmax(self.table, self.encoder.outputs, dtype)
             if config.loss.kind == "full"
-            else SampledSoftmax(popularity, config.loss.negatives, device, dtype)
+            else SampledSoftmax(popularity, int(config.loss.negatives), device, dtype)
         )
         # Tensors, so that a CUDA graph can change and read them.
         self.pace, self.rate, self.summed_loss = (torch.zeros((), device=device) for _ in range(3))

@@ -10,20 +10,25 @@ from typing import Any
 import torch
 
 from narm_dist import pulse
+from narm_dist.baselines import Index
 from narm_dist.config import Config
 from narm_dist.data.dataset import Dataset, Split
 from narm_dist.data.histories import read_split
 from narm_dist.errors import NarmError, Stopped
+from narm_dist.evaluation.assembly import assemble, read_index
 from narm_dist.evaluation.metrics import Metrics, evaluate
 from narm_dist.evaluation.scorer import NeuralScorer
 from narm_dist.events import EpochEnd, Progress, Report, note
 from narm_dist.training.checkpoints import Checkpoints
+from narm_dist.training.choices import with_choices
 from narm_dist.training.feed import Feed, Reader, Step, built_ahead
 from narm_dist.training.launching import Launch, launcher
 from narm_dist.training.learner import Learner
 from narm_dist.training.meter import Meter
 from narm_dist.training.position import Position, Record
 from narm_dist.training.schedule import Epoch, schedule
+from narm_dist.training.stages import Stages
+from narm_dist.training.tuning import tune
 
 # A pause reads the loss, which waits for a GPU, and may save or stop. All workers pause at the same steps.
 STEPS_BETWEEN_PAUSES = {"cpu": 16, "cuda": 128}
@@ -45,6 +50,7 @@ class Loop:
         total = sum(epoch.plan.targets for epoch in self.epochs + self.catch_up)
         self.progress = Progress(kind="progress", name="", done=0, total=total, loss=0, targets_per_second=0)
         self.note_progress()
+        self.stages = Stages(lambda name: self.show(name=name))
         self.meter, self.last_saved = Meter(self.learner.table), time.monotonic()
 
     def run(self) -> None:
@@ -52,7 +58,10 @@ class Loop:
         at = self.position
         if at.kept is None:
             self.train(self.epochs, until=lambda: at.has_stalled(self.config))
-            at.kept = self.return_to_best()
+            kept = self.return_to_best()
+            if self.dataset.blocks("validation"):
+                self.tune(at.epochs[kept - 1])
+            at.kept = kept
         skipped = sum(epoch.plan.targets for epoch in self.epochs[len(at.epochs) :])
         self.progress["total"] -= skipped
         self.train(self.catch_up, until=lambda: False)
@@ -72,7 +81,7 @@ class Loop:
                 with closing(built_ahead(steps) if learner.group.routing else steps) as steps:
                     record = self.pass_over(epoch, steps, step)
                 if epoch.validates:
-                    record["validation"] = self.measure("validation", known_through="train")
+                    record["validation"] = self.validate(None)
                 at.finish_pass(record)
                 self.report(EpochEnd(kind="epoch", record=record))
 
@@ -114,7 +123,9 @@ class Loop:
                 self.checkpoints.save(self.learner, at)
             self.last_saved = time.monotonic()
         if read or ended:
-            self.report(self.meter.read())
+            self.report(reading := self.meter.read())
+            for part, seconds in reading["seconds"].items():
+                self.stages.add(f"training: {part.replace('_', ' ')}", sum(seconds) / len(seconds))
         self.seed_dropout()
         self.note_progress()
         self.show(name=epoch.name)
@@ -146,18 +157,30 @@ class Loop:
     def scorer(self, known_through: Split) -> NeuralScorer:
         return NeuralScorer(self.learner.encoder, self.learner.table, self.dataset.known_items(known_through))
 
-    def measure(self, split: Split, known_through: Split) -> Metrics:
-        """Comes only after a pass's closing checkpoint, so stopping here needs no other."""
+    def tune(self, record: Record) -> None:
+        """Makes the choices that need the best epoch's model, whose record this is. Checkpoints then hold them."""
+        with self.stages("tuning"):
+            index = read_index(self.config, self.dataset, "train")
+            tuned = tune(self.config, self.dataset, self.scorer("train"), index, self.between)
+        self.checkpoints.chosen = self.checkpoints.chosen | tuned
+        for key, choice in tuned.items():
+            self.report(note(f"{key} = {choice['value']}: {choice['reason']}"))
+        if index is not None:
+            record["hybrid_validation"] = self.validate(index)
 
-        def between() -> None:
-            pulse.beat()
-            self.show()
-            if self.on_any_worker(self.stop_asked(), self.checkpoints.is_busy())[0]:
-                self.stop()
+    def validate(self, index: Index | None) -> Metrics:
+        config, group = with_choices(self.config, self.checkpoints.chosen), self.learner.group
+        with self.stages("scoring validation"):
+            sessions = read_split(self.dataset, "validation", group.rank, group.size)
+            scorer = assemble(config, self.scorer("train"), index, group)
+            return evaluate(scorer, sessions, config.evaluation.cutoffs, self.between)
 
-        self.show(name=f"scoring {split}")
-        sessions = read_split(self.dataset, split, self.learner.group.rank, self.learner.group.size)
-        return evaluate(self.scorer(known_through), sessions, self.config.evaluation.cutoffs, between)
+    def between(self) -> None:
+        """Between batches of scoring. That follows a pass's closing checkpoint, so stopping needs no other."""
+        pulse.beat()
+        self.show()
+        if self.on_any_worker(self.stop_asked(), self.checkpoints.is_busy())[0]:
+            self.stop()
 
     def stop(self) -> None:
         self.checkpoints.wait()

@@ -8,6 +8,7 @@ import numpy as np
 from narm_dist.config import Config
 from narm_dist.data.dataset import Block, Dataset
 from narm_dist.data.plan import EpochPlan
+from narm_dist.training.length import with_epochs
 
 
 class Epoch(NamedTuple):
@@ -42,6 +43,11 @@ def schedule(config: Config, dataset: Dataset) -> tuple[list[Epoch], list[Epoch]
         ]
 
     return (
-        passes(0, "epoch", dataset.blocks("train"), train.epochs),
+        passes(
+            0,
+            "epoch",
+            dataset.blocks("train"),
+            int(with_epochs(config, dataset.targets("train")).train.epochs),
+        ),
         passes(1, "catch-up", newest, train.catch_up * bool(newest)),
     )

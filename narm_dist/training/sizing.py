@@ -77,11 +77,13 @@ class Size:
         rows, on_cpu = -(-self.items // self.workers), self.hardware.kind == "cpu"
         targets = int(train.batch_size) / self.workers
         activations = (2 if train.precision == "bf16" and not on_cpu else 4) * 20 * model.hidden
-        per_target = (activations + 20 * model.history + 32 * width) / train.accumulation + 32 * width
+        per_target = (
+            activations + (20 + 40 * model.repeats) * model.history + 32 * width
+        ) / train.accumulation + 32 * width
         if self.config.loss.kind == "full":  # the dense gradient, and a chunk of scores or the items' tiles
             loss = rows * 4 * (width + 64 + query * (4 if model.cosine_scale else 1))
         else:
-            loss = self.config.loss.negatives * 4 * (64 + 8 * width) * train.accumulation
+            loss = int(self.config.loss.negatives) * 4 * (64 + 8 * width) * train.accumulation
         return {
             "item table": rows * (4 * width + 8),
             "encoder and batch": int(16 * weights + targets * per_target),
@@ -103,7 +105,7 @@ class Size:
     def operations(self) -> int:
         """The fewest for one target: a multiply-add for each weight and score, forward and twice backward."""
         (_, query, weights), loss = self.widths(), self.config.loss
-        return 6 * (weights + query * (self.items if loss.kind == "full" else loss.negatives))
+        return 6 * (weights + query * (self.items if loss.kind == "full" else int(loss.negatives)))
 
     def epoch_seconds(self, targets: int) -> float:
         """Leaves out the exchange between workers."""

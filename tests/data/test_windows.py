@@ -32,7 +32,9 @@ def test_windows_tile_the_positions_and_each_history_opens_its_own(lists, histor
         p for start, length in zip(starts, lengths, strict=True) for p in range(start, start + length)
     ) == list(range(len(rows)))
     assert (np.diff(lengths) <= 0).all() and len(rows) >= positions and len(at) >= 70
-    assert all(depth[start : start + n].tolist() == list(range(n)) for start, n in zip(starts, lengths, strict=True))
+    assert all(
+        depth[start : start + n].tolist() == list(range(n)) for start, n in zip(starts, lengths, strict=True)
+    )
     at = at[: histories.size]
     assert np.flatnonzero(span).tolist() == at.tolist()
     assert [rows[p - span[p] + 1 : p + 1].tolist() for p in at] == histories_as_lists(histories)

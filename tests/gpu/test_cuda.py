@@ -27,7 +27,7 @@ def dataset(tmp_path_factory):
 
 
 @pytest.mark.parametrize("loss", ["full", "sampled"])
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", [name for name in preset_names() if name.startswith("narm")])
 def test_every_preset_agrees_with_the_cpu(dataset, tmp_path, preset, loss):
     cpu, cuda = (
         narm_dist.train(

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from narm_dist.kernels.attention import energies, pool
+from narm_dist.kernels.attention import energies, pool, similarities
 from tests.support.tensors import assert_near, exact_copy, ragged_windows, with_gradients
 
 LENGTHS, HISTORY = [2, 9, 3, 30, 2, 14, 4, 2, 25, 5, 3, 7, 2, 41], 12
@@ -34,6 +34,15 @@ def check(hidden, device, dtype, tolerance):
 @pytest.mark.parametrize("hidden", [7, 40])
 def test_attention_and_gradients_match_a_loop_over_pairs(backend, hidden):
     check(hidden, backend.device, torch.float32, 1e-4)
+
+
+def test_similarities_are_dot_products_with_earlier_positions(backend):
+    span = ragged_windows(LENGTHS[:3], 5, backend.device, positions=20).span
+    now, earlier = torch.randn(2, len(span), 7, device=backend.device)
+    expected = [
+        [now[p] @ earlier[p - k] if k < count else 0 for k in range(5)] for p, count in enumerate(span)
+    ]
+    assert_near([similarities(now, earlier, span, 5)], [expected])
 
 
 @pytest.mark.gpu

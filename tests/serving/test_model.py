@@ -69,9 +69,11 @@ def test_the_reported_metrics_are_those_of_recommend_on_every_prefix(run, tmp_pa
 
 
 def test_evaluate_repeats_the_test_metrics_from_the_data_set_or_the_log(run):
-    assert narm_dist.evaluate(run, run.path / "data") == run.metrics["test"]
+    assert narm_dist.evaluate(run, run.path / "data") == run.metrics["comparison"]["model"]
     printed = narm("evaluate", run.path / "model", run.path.parent / "test.parquet", "--json").stdout
-    assert json.loads(printed) == pytest.approx(run.metrics["test"])
+    assert {key: json.loads(printed)[key] for key in run.metrics["test"]} == pytest.approx(
+        run.metrics["test"]
+    )
 
 
 @given(st.lists(st.lists(st.sampled_from([*IDS[:9], "new"]), max_size=8), min_size=1, max_size=5))
@@ -83,7 +85,8 @@ def test_an_answer_is_the_formula_on_its_own_last_known_clicks(model, sessions):
             assert answer.items == ids[:5]
             continue
         config = load_config(settings=SETTINGS).model
-        expected = plain_narm.scores(config, scorer.encoder.state_dict(), scorer.table.shard, rows).topk(5)
+        weights, table = scorer.encoder.state_dict(), scorer.table.shard
+        expected = plain_narm.scores(config, weights, table, rows, scorer.repeat_bias).topk(5)
         assert answer.items == [ids[row] for row in expected.indices]
         assert answer.scores == pytest.approx(expected.values.tolist(), abs=1e-4)
 

@@ -1,0 +1,54 @@
+"""The tables that `narm evaluate` prints."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from narm_dist.report.labels import METRICS, SLICE_TITLES, with_interval
+
+Result = Mapping[str, Any]
+
+
+def show_comparison(console: Console, names: Sequence[str], results: Sequence[Result]) -> None:
+    """Models go by number, since their paths may be long."""
+    several, cutoffs = (
+        len(results) > 1,
+        [key.partition("@")[2] for key in results[0] if key.startswith("coverage@")],
+    )
+    for number, name in enumerate(names if several else [], 1):
+        console.print(f"Model {number}: {name}", soft_wrap=True)
+    console.print(
+        f"Percent of {results[0]['cases']:,} cases, ranked over the whole catalogue, with 95% intervals"
+    )
+    for k in cutoffs:
+        table = _table("", *(f"{title}@{k}" for title in METRICS.values()), "Coverage")
+        for number, result in enumerate(results, 1):
+            cells = (with_interval(result, f"{key}@{k}") for key in METRICS)
+            table.add_row(str(number) * several, *cells, f"{100 * result[f'coverage@{k}']:.1f}")
+        for number, result in enumerate(results[1:], 2):
+            table.add_row(
+                f"{number}-1", *(with_interval(result["difference"], f"{key}@{k}", "+") for key in METRICS)
+            )
+        console.print(table)
+    console.print(_slices(results, cutoffs[-1]))
+
+
+def _slices(results: Sequence[Result], k: str) -> Table:
+    heads = [f"Model {number}" for number in range(1, len(results) + 1)] if len(results) > 1 else ["Model"]
+    table = _table(f"Recall@{k} / MRR@{k} by", "", "cases", *heads)
+    for name, kinds in results[0]["slices"].items():
+        for place, label in enumerate(label for label, kind in kinds.items() if kind["cases"]):
+            own = (result["slices"][name][label] for result in results)
+            cells = (f"{100 * kind[f'recall@{k}']:.2f} / {100 * kind[f'mrr@{k}']:5.2f}" for kind in own)
+            table.add_row("" if place else SLICE_TITLES[name], label, f"{kinds[label]['cases']:,}", *cells)
+    return table
+
+
+def _table(first: str, *heads: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1))
+    for head in heads:
+        table.add_column(head, justify="right", overflow="fold")
+    return table

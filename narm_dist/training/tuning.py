@@ -1,0 +1,44 @@
+"""The settings that validation data chooses once the epochs are over, before the catch-up learns from it."""
+
+from collections.abc import Iterator, Sequence
+
+from narm_dist.baselines import Index
+from narm_dist.config import Config
+from narm_dist.data.dataset import Dataset
+from narm_dist.data.histories import Sessions, read_split
+from narm_dist.evaluation.assembly import assemble
+from narm_dist.evaluation.cases import Between
+from narm_dist.evaluation.hybrid import Hybrid
+from narm_dist.evaluation.metrics import gains
+from narm_dist.evaluation.scorer import NeuralScorer
+from narm_dist.evaluation.trials import best_value
+from narm_dist.training.choices import Chosen, with_choices
+
+REPEAT_BIASES = (0.6, 0.9, 0.3, 1.2, 0.0, 1.6, -0.5, 2.0, -1.0)  # a tie goes to the earlier
+WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+FEWEST_CASES, ENOUGH_CASES = 2000, 20_000  # to tell repeat biases apart
+
+
+def tune(
+    config: Config, dataset: Dataset, network: NeuralScorer, index: Index | None, between: Between
+) -> Chosen:
+    """A collective. `network` and `index` know the train split alone."""
+    group, cases, chosen = network.group, dataset.targets("validation"), Chosen()
+    metric = f"{config.evaluation.best_by}@{max(config.evaluation.cutoffs)}"
+
+    def sessions(share: float) -> Iterator[Sessions]:
+        for clicks, offsets in read_split(dataset, "validation", group.rank, group.size):
+            offsets = offsets[: 1 + round(share * (len(offsets) - 1))]
+            yield Sessions(clicks[: offsets[-1]], offsets)
+
+    def choose(key: str, scorer: NeuralScorer | Hybrid, values: Sequence[float], share: float) -> None:
+        gain = gains(config.evaluation.cutoffs)[metric]
+        value = best_value(scorer, scorer.dial, values, sessions(share), gain, between)
+        chosen[key] = {"value": value, "reason": f"the best {metric} on validation"}
+
+    if config.model.repeats and config.model.repeat_bias == "auto" and cases >= FEWEST_CASES:
+        choose("model.repeat_bias", network, REPEAT_BIASES, min(1, ENOUGH_CASES / cases))
+    scorer = assemble(with_choices(config, chosen), network, index, group)
+    if isinstance(scorer, Hybrid) and config.hybrid.weight == "auto":
+        choose("hybrid.weight", scorer, WEIGHTS, 1)
+    return chosen
