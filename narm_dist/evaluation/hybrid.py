@@ -66,12 +66,13 @@ class Hybrid:
 
         def ask(scorer: Scorer, depth: int) -> Best:
             best = scorer.top_k(histories._replace(span=np.minimum(histories.span, scorer.history)), depth)
-            return Best(best.scores.cpu(), best.rows.cpu())
+            # In float64, votes that differ by the smallest step still do so as shares.
+            return Best(best.scores.cpu().double(), best.rows.cpu())
 
         ours, theirs = ask(self.network, max(k, DEPTH)), ask(self.baseline, DEPTH)
         own = ours.rows.shape[1]
         rows = torch.cat([ours.rows, theirs.rows], 1)
-        network, baseline = torch.zeros(rows.shape), torch.zeros(rows.shape)
+        network, baseline = ours.scores.new_zeros(2, *rows.shape)
         network[:, : min(own, DEPTH)] = ours.scores[:, :DEPTH].softmax(1)
         votes = torch.nn.functional.normalize(theirs.scores.clamp(min=0), p=1, eps=1e-37)
 

@@ -130,10 +130,11 @@ def _time(seconds: Mapping[str, float]) -> str:
 
 def _settings(config: Config, chosen: Document) -> str:
     rows = ([key, choice["value"], choice["reason"]] for key, choice in chosen.items())
+    everything = _table(["Key", "Value"], map(_cells, config.flat().items()))
     return (
         "<h2>Settings</h2>"
         + (_table(["Chosen by the run", "Value", "Reason"], map(_cells, rows)) if chosen else "")
-        + f"<details><summary>All settings</summary>{_table(['Key', 'Value'], map(_cells, config.flat().items()))}</details>"
+        + f"<details><summary>All settings</summary>{everything}</details>"
     )
 
 

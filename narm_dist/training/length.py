@@ -1,4 +1,4 @@
-"""How many epochs `train.epochs: auto` allows. It needs no device, so that it can be settled before any worker starts."""
+"""How many epochs `train.epochs: auto` allows. It is settled before any worker starts."""
 
 from narm_dist.config import Config
 

@@ -34,7 +34,7 @@ def one_by_one(scorer, sessions):
                 "popularity": next(label for label, end in bands.items() if target < end),
                 "target": "repeat" if target in session[:at] else "new",
             }
-            yield kinds, 1 / (rows.index(target) + 1) if target in rows else 0, rows * (target < scorer.items)
+            yield kinds, 1 / (rows.index(target) + 1) if target in rows else 0, rows * (target < scorer.items and bool(known))
 
 
 @settings(max_examples=15)

@@ -60,3 +60,17 @@ def test_a_table_larger_than_memory_is_refused_before_it_is_made():
     size = Size(choose(load_config(), 10**8, 10**9, LAPTOP, {})[0], 10**8, LAPTOP)
     with pytest.raises(NarmError, match=r"Out of memory.*--workers 3"), explaining_shortage(size):
         pytest.fail("training began")
+
+
+@pytest.mark.parametrize(
+    ("hardware", "items", "targets", "expected"),
+    [
+        (LAPTOP, 500, 10**4, (8, 128, 1024)),
+        (LAPTOP, 43_000, 700_000, (8, 1024, 4096)),
+        (LAPTOP, 10**6, 8 * 10**6, (4, 8192, 4096)),
+        (CARD, 10**7, 10**9, (2, 131072, 8192)),
+    ],
+)
+def test_epochs_batch_and_negatives_follow_from_the_data_and_the_device(hardware, items, targets, expected):
+    config = choose(load_config(), items, targets, hardware, {})[0]
+    assert (config.train.epochs, config.train.batch_size, config.loss.negatives) == expected

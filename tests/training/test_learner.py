@@ -8,8 +8,12 @@ import pytest
 import torch
 
 from narm_dist.config import load_config
+from narm_dist.data.histories import read_split
 from narm_dist.data.plan import load_piece
 from narm_dist.data.popularity import Popularity
+from narm_dist.evaluation.comparison import Part, compare
+from narm_dist.evaluation.metrics import gains
+from narm_dist.evaluation.trials import best_value
 from narm_dist.parallel.group import Group
 from narm_dist.runtime.deepspeed_engine import DeepSpeedEngine
 from narm_dist.training.engine import TorchEngine
@@ -20,6 +24,7 @@ from narm_dist.training.schedule import schedule
 from tests.support import plain_narm
 from tests.support.datasets import chain_sessions, write_dataset
 from tests.support.ranks import run_ranks
+from tests.support.scorers import ALONE, random_scorer
 from tests.support.tensors import assert_near, histories_as_lists
 
 ITEMS, STEPS = 53, 4
@@ -92,7 +97,18 @@ def observe(group, dataset, case, with_deepspeed):
 
 
 def observe_all(group, dataset):
-    return {case: observe(group, dataset, case, with_deepspeed=True) for case in CASES}
+    observed = {case: observe(group, dataset, case, with_deepspeed=True) for case in CASES}
+    return observed | {"scoring": score(group, dataset)}
+
+
+def score(group, dataset):
+    """Compares the default network with a hybrid, and chooses a weight, on this worker's uneven share of blocks."""
+    scorers = [random_scorer(kind, ITEMS - 2, group) for kind in ("narm", "weighted")]
+    sessions = list(read_split(dataset, "train"))[:5][group.rank :: group.size]
+    network, hybrid = compare(scorers, [Part(part, [part.clicks] * 2) for part in sessions], [5])
+    weight = best_value(scorers[1], scorers[1].dial, [0, 0.9, 0.1], sessions, gains([5])["mrr@5"])
+    figures = [network["coverage@5"], *network["intervals"]["mrr@5"], hybrid["difference"]["mrr@5"], weight]
+    return network["slices"], hybrid["slices"], figures
 
 
 def defined(dataset, case):
@@ -154,3 +170,9 @@ def test_a_lone_worker_follows_the_definition(dataset, case, device):
 @pytest.mark.parametrize("case", CASES)
 def test_deepspeed_workers_follow_the_definition(dataset, ranks, case):
     check(dataset, case, [rank[case] for rank in ranks], partitioned=config_of(case).train.zero_stage > 0)
+
+
+def test_workers_score_and_choose_as_a_lone_one_does(dataset, ranks):
+    *slices, figures = score(ALONE, dataset)
+    for *own_slices, own_figures in (rank["scoring"] for rank in ranks):
+        assert own_slices == slices and own_figures == pytest.approx(figures)
