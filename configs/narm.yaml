@@ -12,7 +12,7 @@ model:
   direct: true            # add the attention-weighted input vectors to the query
   unit_inputs: true       # scale the input vectors to length 1
   repeats: true           # a second head scores the session's own items, against turning to a new one
-  repeat_bias: auto       # added to those scores in a prediction; auto takes the best on validation
+  repeat_bias: auto       # added to those scores in a prediction; auto is -0.3 unless validation says otherwise
   cosine_scale: 12        # scores are cosines times this; 0 for plain dot products
   initial_scale: 0.05     # standard deviation of the first item vectors
   embedding_dropout: 0.25

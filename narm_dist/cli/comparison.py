@@ -20,19 +20,23 @@ def show_comparison(console: Console, names: Sequence[str], results: Sequence[Re
     )
     for number, name in enumerate(names if several else [], 1):
         console.print(f"Model {number}: {name}", soft_wrap=True)
-    console.print(
-        f"Percent of {results[0]['cases']:,} cases, ranked over the whole catalogue, with 95% intervals"
-    )
+    console.print(f"Percent of {results[0]['cases']:,} cases, ranked over the whole catalogue")
+    table = _table("", "model", "", "95% interval", *["against model 1", "95% interval"] * several)
     for k in cutoffs:
-        table = _table("", *(f"{title}@{k}" for title in METRICS.values()), "Coverage")
+        for name, title in METRICS.items():
+            for number, result in enumerate(results, 1):
+                cells = with_interval(result, f"{name}@{k}").split(" ", 1)
+                if number > 1:
+                    cells += with_interval(result["difference"], f"{name}@{k}", "+").split(" ", 1)
+                table.add_row(f"{title}@{k}" * (number == 1), str(number), *cells)
         for number, result in enumerate(results, 1):
-            cells = (with_interval(result, f"{key}@{k}") for key in METRICS)
-            table.add_row(str(number) * several, *cells, f"{100 * result[f'coverage@{k}']:.1f}")
-        for number, result in enumerate(results[1:], 2):
+            coverage = f"{100 * result[f'coverage@{k}']:.2f}"
             table.add_row(
-                f"{number}-1", *(with_interval(result["difference"], f"{key}@{k}", "+") for key in METRICS)
+                f"Coverage@{k}" * (number == 1), str(number), coverage, end_section=number == len(results)
             )
-        console.print(table)
+    if not several:
+        del table.columns[1]
+    console.print(table)
     console.print(_slices(results, cutoffs[-1]))
 
 
@@ -48,7 +52,7 @@ def _slices(results: Sequence[Result], k: str) -> Table:
 
 
 def _table(first: str, *heads: str) -> Table:
-    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1))
+    table = Table(first, box=box.SIMPLE_HEAD)
     for head in heads:
         table.add_column(head, justify="right", overflow="fold")
     return table

@@ -10,7 +10,7 @@ from narm_dist.evaluation.scorer import NeuralScorer, Scorer
 from narm_dist.parallel.group import Group
 
 # What `auto` stands for until validation data has chosen, and where there is too little of it.
-UNTUNED = {"model.repeat_bias": 0.6, "hybrid.weight": 0.2}
+UNTUNED = {"model.repeat_bias": -0.3, "hybrid.weight": 0.2}
 
 
 def assemble(config: Config, network: NeuralScorer | None, index: Index | None, group: Group) -> Scorer:

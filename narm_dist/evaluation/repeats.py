@@ -9,6 +9,8 @@ from narm_dist.kernels.top_k import Best, sort_best
 # The best this many new items share the chance of turning to a new one. A softmax over the whole catalogue
 # ranks no better, and would take a second sweep of it.
 SHARING = 20
+# That flatters the last of those items most. So an unlikely repeat is lifted more than a likely one.
+TEMPER = 0.75
 
 
 def new_items(best: Best, repeats: Repeats, k: int) -> Best:
@@ -26,9 +28,9 @@ def new_items(best: Best, repeats: Repeats, k: int) -> Best:
 
 
 def with_repeats(new: Best, repeats: Repeats, bias: float) -> Best:
-    """Scores are log chances. `bias` adds to the logit of every repeat."""
-    chances = functional.pad(repeats.logits + bias, (0, 1)).log_softmax(1)
-    scores = torch.cat([new.scores + chances[:, -1:], chances[:, :-1]], 1)
+    """A new item scores the log of its chance, and a repeat `TEMPER` times that, plus `bias`."""
+    chances = functional.pad(repeats.logits, (0, 1)).log_softmax(1)
+    scores = torch.cat([new.scores + chances[:, -1:], TEMPER * chances[:, :-1] + bias], 1)
     absent = torch.cat([new.scores == -torch.inf, repeats.rows < 0], 1)
     scores = scores.nan_to_num_(torch.inf, torch.inf).masked_fill_(absent, -torch.inf)
     return sort_best(Best(scores, torch.cat([new.rows, repeats.rows], 1)), new.rows.shape[1])

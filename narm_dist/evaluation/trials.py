@@ -22,8 +22,12 @@ def best_value(
     sessions: Iterable[Sessions],
     gain: np.ndarray,
     between: Between = lambda: None,
+    margin: float = 0.0,
 ) -> float:
-    """The first of the values that earns most, where a case of rank r earns `gain[r]`. A collective."""
+    """The value that earns most, where a case of rank r earns `gain[r]`. A collective.
+
+    The first value stands unless another earns over `1 + margin` times as much.
+    """
     listed = len(gain)
     by_rank = np.zeros((len(values), listed + 1), np.int64)
     for part in in_step(scorer.group, sessions, NO_SESSIONS):
@@ -32,4 +36,6 @@ def best_value(
             for counts, value in zip(by_rank, values, strict=True):
                 counts += np.bincount(ranks(lists(value), histories.targets), minlength=listed + 1)
             between()
-    return values[int(np.argmax(scorer.group.sum(torch.from_numpy(by_rank)).numpy()[:, :listed] @ gain))]
+    earned = scorer.group.sum(torch.from_numpy(by_rank)).numpy()[:, :listed] @ gain
+    earned[0] *= 1 + margin
+    return values[int(np.argmax(earned))]

@@ -15,7 +15,8 @@ STYLE = """
 body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--paper);max-width:1040px;margin:auto;
 padding:16px 20px 48px}
 h1{overflow-wrap:anywhere;margin-bottom:0}h2{margin:36px 0 4px;font-size:19px}p{color:var(--faint);margin:4px 0 12px}
-.charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(420px,100%),1fr));gap:20px 32px}
+.charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(420px,100%),1fr));gap:20px 32px;
+align-items:end}
 figure{margin:0}figcaption b{display:block}figcaption span{margin-right:14px;font-size:13px;white-space:nowrap}
 i{display:inline-block;height:10px;width:10px;margin-right:5px;background:currentColor}td i{min-width:1px}
 text{font-size:12px;fill:var(--ink)}.faint text{fill:var(--faint);font-size:11px}.grid{stroke:var(--rule)}
@@ -64,7 +65,7 @@ def _test(comparison: Document | None, k: int) -> str:
         [
             name,
             *(with_interval(result, f"{key}@{k}") for key in METRICS),
-            f"{100 * result[f'coverage@{k}']:.1f}",
+            f"{100 * result[f'coverage@{k}']:.2f}",
         ]
         for name, result in comparison.items()
     )

@@ -6,7 +6,7 @@ from narm_dist.baselines import Index
 from narm_dist.config import Config
 from narm_dist.data.dataset import Dataset
 from narm_dist.data.histories import Sessions, read_split
-from narm_dist.evaluation.assembly import assemble
+from narm_dist.evaluation.assembly import UNTUNED, assemble
 from narm_dist.evaluation.cases import Between
 from narm_dist.evaluation.hybrid import Hybrid
 from narm_dist.evaluation.metrics import gains
@@ -14,7 +14,8 @@ from narm_dist.evaluation.scorer import NeuralScorer
 from narm_dist.evaluation.trials import best_value
 from narm_dist.training.choices import Chosen, with_choices
 
-REPEAT_BIASES = (0.6, 0.9, 0.3, 1.2, 0.0, 1.6, -0.5, 2.0, -1.0)  # a tie goes to the earlier
+REPEAT_BIASES = (UNTUNED["model.repeat_bias"], -2.5, -1.5, -0.8, 0.2, 0.7, 1.5)
+MARGIN = 0.01  # a smaller gain is not worth pushing new items down the list, or repeats off it
 WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 FEWEST_CASES, ENOUGH_CASES = 2000, 20_000  # to tell repeat biases apart
 
@@ -31,14 +32,17 @@ def tune(
             offsets = offsets[: 1 + round(share * (len(offsets) - 1))]
             yield Sessions(clicks[: offsets[-1]], offsets)
 
-    def choose(key: str, scorer: NeuralScorer | Hybrid, values: Sequence[float], share: float) -> None:
+    def choose(
+        key: str, scorer: NeuralScorer | Hybrid, values: Sequence[float], share: float, margin: float
+    ) -> None:
         gain = gains(config.evaluation.cutoffs)[metric]
-        value = best_value(scorer, scorer.dial, values, sessions(share), gain, between)
-        chosen[key] = {"value": value, "reason": f"the best {metric} on validation"}
+        value = best_value(scorer, scorer.dial, values, sessions(share), gain, between, margin)
+        within = f"within {margin:.0%} of " * bool(margin and value == values[0])
+        chosen[key] = {"value": value, "reason": f"{within}the best {metric} on validation"}
 
     if config.model.repeats and config.model.repeat_bias == "auto" and cases >= FEWEST_CASES:
-        choose("model.repeat_bias", network, REPEAT_BIASES, min(1, ENOUGH_CASES / cases))
+        choose("model.repeat_bias", network, REPEAT_BIASES, min(1, ENOUGH_CASES / cases), MARGIN)
     scorer = assemble(with_choices(config, chosen), network, index, group)
     if isinstance(scorer, Hybrid) and config.hybrid.weight == "auto":
-        choose("hybrid.weight", scorer, WEIGHTS, 1)
+        choose("hybrid.weight", scorer, WEIGHTS, 1, 0)
     return chosen

@@ -51,7 +51,7 @@ def test_saved_models_score_side_by_side_as_they_did_in_their_runs(folder, capsy
         assert result["model"] == str(run) and {key: result[key] for key in test} == pytest.approx(test)
     assert result["difference"]["intervals"]["mrr@20"][0] > 0.1
     text = printed(capsys, *runs, folder / "data")
-    assert NAMES["hybrid"] in text and f"{100 * result['mrr@20']:.2f} [" in text and "repeat" in text
+    assert NAMES["hybrid"] in text and f"{100 * result['mrr@20']:.2f}" in text and "repeat" in text
     assert "name a data set" in printed(capsys, *runs)
 
 

@@ -34,7 +34,11 @@ def one_by_one(scorer, sessions):
                 "popularity": next(label for label, end in bands.items() if target < end),
                 "target": "repeat" if target in session[:at] else "new",
             }
-            yield kinds, 1 / (rows.index(target) + 1) if target in rows else 0, rows * (target < scorer.items and bool(known))
+            yield (
+                kinds,
+                1 / (rows.index(target) + 1) if target in rows else 0,
+                rows * (target < scorer.items and bool(known)),
+            )
 
 
 @settings(max_examples=15)
@@ -90,3 +94,4 @@ def test_the_value_chosen_is_the_one_that_evaluates_best(kind, key, values):
     ]
     assert np.argmax(each) > 0
     assert best_value(scorer, scorer.dial, values, sessions, gains([20])["mrr@20"]) == values[np.argmax(each)]
+    assert best_value(scorer, scorer.dial, values, sessions, gains([20])["mrr@20"], margin=1e3) == values[0]

@@ -57,12 +57,10 @@ def scores(model, weights, table, prefix, repeat_bias=0):
     all_scores, repeats = heads(model, weights, table, prefix)
     if not repeats:
         return all_scores
-    chances = torch.stack(
-        [*(logit + repeat_bias for logit in repeats.values()), table.new_zeros(())]
-    ).log_softmax(0)
+    chances = torch.stack([*repeats.values(), table.new_zeros(())]).log_softmax(0)
     new = all_scores[[item for item in range(len(table)) if item not in repeats]]
     served = chances[-1] + all_scores - new.sort(descending=True).values[:20].logsumexp(0)
-    served[list(repeats)] = chances[:-1]
+    served[list(repeats)] = 0.75 * chances[:-1] + repeat_bias
     return served
 
 
