@@ -76,7 +76,7 @@ class Benchmark:
     def show_floor(self, config: Config, items: int, speed: float) -> None:
         """The larger of the time for the products and that for reading and rewriting each touched row once."""
         size = Size(config, items, Hardware.of(CARD))
-        scored = items if config.loss.kind == "full" else config.loss.negatives
+        scored = items if config.loss.kind == "full" else int(config.loss.negatives)
         operations, moved = (
             size.operations(),
             12 * size.widths()[0] * (scored / int(config.train.batch_size) + 2),

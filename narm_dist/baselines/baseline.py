@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import numba
 import numpy as np
@@ -17,6 +17,9 @@ from narm_dist.parallel.group import Group
 from narm_dist.records import Histories
 
 compiled = numba.njit(cache=True, nogil=True)
+ZERO = cast(
+    int, np.int64(0)
+)  # for a literal 0, Numba would compile each function that takes it a second time
 SMALLEST_SHARE = 64  # histories that are worth a thread
 
 

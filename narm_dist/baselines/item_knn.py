@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from narm_dist.baselines.baseline import Ballot, Baseline, compiled, count_votes, vote
+from narm_dist.baselines.baseline import ZERO, Ballot, Baseline, compiled, count_votes, vote
 from narm_dist.baselines.index import Index
 from narm_dist.records import Histories
 
@@ -24,7 +24,7 @@ def _nearest_items(asked: np.ndarray, index: Index, shrinkage: float, ballot: Ba
     members, offsets, holders, starts = index.members, index.offsets, index.holders, index.starts
     votes, voted = ballot.votes, ballot.voted
     for t, item in enumerate(asked):
-        count, own = np.int64(0), starts[item + 1] - starts[item] + shrinkage
+        count, own = ZERO, starts[item + 1] - starts[item] + shrinkage
         for session in holders[starts[item] : starts[item + 1]]:
             for at in range(offsets[session], offsets[session + 1]):
                 if members[at] != item:

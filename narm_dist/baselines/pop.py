@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from narm_dist.baselines.baseline import Ballot, Baseline, compiled, count_votes, vote
+from narm_dist.baselines.baseline import ZERO, Ballot, Baseline, compiled, count_votes, vote
 from narm_dist.records import Histories
 
 
@@ -20,7 +20,7 @@ class SessionPop(Baseline):
 def _count_clicks(histories: Histories, ballot: Ballot) -> None:
     clicks, end, span = histories
     for t in range(len(end)):
-        count = np.int64(0)
+        count = ZERO
         for row in clicks[end[t] - span[t] : end[t]]:
             count = vote(ballot.votes, ballot.voted, count, row, 1.0)
         count_votes(ballot, count, t)

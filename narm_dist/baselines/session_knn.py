@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from narm_dist.baselines.baseline import Ballot, Baseline, compiled, count_votes, vote
+from narm_dist.baselines.baseline import ZERO, Ballot, Baseline, compiled, count_votes, vote
 from narm_dist.baselines.index import Index
 from narm_dist.records import Histories
 
@@ -39,7 +39,7 @@ def _neighbours_vote(
     sessions, spare_sessions = np.empty(sample, np.int32), np.empty(sample, np.int32)
     overlaps, spare_overlaps = np.empty(sample), np.empty(sample)
     for t in range(len(end)):
-        found, squared_norm = np.int64(0), 0.0
+        found, squared_norm = ZERO, 0.0
         for back in range(span[t]):
             item, weight = clicks[end[t] - 1 - back], decay**back
             if votes[item] == 0:  # the votes mark which items have been met
@@ -57,7 +57,7 @@ def _neighbours_vote(
                 offsets[sessions[n] + 1] - offsets[sessions[n]]
             )
         least = _nth_largest(spare_overlaps[:found], neighbours - 1) if found > neighbours else -1.0
-        ties, count = neighbours, np.int64(0)
+        ties, count = neighbours, ZERO
         for n in range(found):
             ties -= nearness[n] > least
         for n in range(found):

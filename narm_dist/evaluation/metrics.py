@@ -29,7 +29,7 @@ def evaluate(
 def gains(cutoffs: Sequence[int]) -> dict[str, np.ndarray]:
     """For each metric, what a case earns at each rank. Rank 0 is a miss."""
     rank = np.arange(1, max(cutoffs) + 1)
-    earned = {"recall": 1.0, "mrr": 1 / rank, "ndcg": 1 / np.log2(rank + 1)}
+    earned = {"recall": np.ones(len(rank)), "mrr": 1 / rank, "ndcg": 1 / np.log2(rank + 1)}
     return {
         f"{name}@{k}": np.append(0, gain * (rank <= k))
         for k in sorted(cutoffs)

@@ -81,7 +81,7 @@ class Loop:
                 with closing(built_ahead(steps) if learner.group.routing else steps) as steps:
                     record = self.pass_over(epoch, steps, step)
                 if epoch.validates:
-                    record["validation"] = self.validate(None)
+                    record["validation"] = self.measure("validation", known_through="train")
                 at.finish_pass(record)
                 self.report(EpochEnd(kind="epoch", record=record))
 
@@ -166,13 +166,13 @@ class Loop:
         for key, choice in tuned.items():
             self.report(note(f"{key} = {choice['value']}: {choice['reason']}"))
         if index is not None:
-            record["hybrid_validation"] = self.validate(index)
+            record["hybrid_validation"] = self.measure("validation", "train", index)
 
-    def validate(self, index: Index | None) -> Metrics:
+    def measure(self, split: Split, known_through: Split, index: Index | None = None) -> Metrics:
         config, group = with_choices(self.config, self.checkpoints.chosen), self.learner.group
-        with self.stages("scoring validation"):
-            sessions = read_split(self.dataset, "validation", group.rank, group.size)
-            scorer = assemble(config, self.scorer("train"), index, group)
+        with self.stages(f"scoring {split}"):
+            sessions = read_split(self.dataset, split, group.rank, group.size)
+            scorer = assemble(config, self.scorer(known_through), index, group)
             return evaluate(scorer, sessions, config.evaluation.cutoffs, self.between)
 
     def between(self) -> None:
