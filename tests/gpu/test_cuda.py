@@ -59,7 +59,7 @@ def test_a_model_moves_between_devices(dataset, tmp_path, trained_on):
 @pytest.mark.parametrize("case", ["paper", "default, sampled, ZeRO 2, accumulated"])
 def test_a_step_never_waits_for_the_device(dataset, case):
     config = config_of(case)
-    learner, epochs = learner_for(config, dataset, Group(torch.device("cuda"))), schedule(config, dataset)
+    learner, epochs = learner_for(config, dataset, Group(torch.device("cuda"))), schedule(config, dataset)[0]
     steps = Feed(epochs, learner.table, learner.objective, 5, 1, read_in_threads).steps(epochs[0])
     step, (_, batches) = launcher(learner), next(steps)
     step(batches), step(batches)

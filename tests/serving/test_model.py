@@ -122,11 +122,10 @@ def test_recommendations_never_replace_a_file(run, tmp_path):
     assert pq.read_table(log)["items"].to_pylist() == [["7"]]
 
 
-@pytest.mark.parametrize(
-    "file", ["table-0000000000.safetensors", "encoder.safetensors", "items.parquet", "model.json"]
-)
+@pytest.mark.parametrize("file", ["table-*", "encoder-*", "items.parquet", "model.json"])
 def test_a_damaged_model_is_refused(run, tmp_path, file):
     shutil.copytree(str(run.path / "model"), tmp_path / "model")
+    (file,) = (path.name for path in (tmp_path / "model").glob(file))
     content = bytearray((tmp_path / "model" / file).read_bytes())
     content[120] ^= 0x80
     (tmp_path / "model" / file).write_bytes(content)

@@ -87,7 +87,7 @@ def observe(group, dataset, case, with_deepspeed):
         update(gradient, scale, rate)
 
     learner.row_optimizer.update = watched_update
-    epochs, step = schedule(config, dataset), launcher(learner)
+    epochs, step = schedule(config, dataset)[0], launcher(learner)
     feed = Feed(epochs, learner.table, learner.objective, 5, config.train.accumulation, read_in_threads)
     for _, batches in islice(feed.steps(epochs[0]), STEPS):
         step(batches)
@@ -113,7 +113,7 @@ def score(group, dataset):
 
 def defined(dataset, case):
     config = config_of(case)
-    start, epoch = learner_for(config, dataset, Group(torch.device("cpu"))), schedule(config, dataset)[0]
+    start, epoch = learner_for(config, dataset, Group(torch.device("cpu"))), schedule(config, dataset)[0][0]
     streams, steps = range(epoch.plan.streams), []
     dealt = epoch.plan.deal([streams], (load_piece(piece, 5) for piece in epoch.plan.pieces(streams)))
     for number, (_, (histories,)) in enumerate(islice(dealt, STEPS)):
