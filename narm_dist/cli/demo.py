@@ -25,7 +25,7 @@ def demo_command(
         log.write_bytes(text)
     elif log.read_bytes() != text:
         raise NarmError(f"{log} exists and is not the demo's. Choose another --out.")
-    train_and_show([str(log)], str(run), workers=workers)
+    train_and_show([str(log)], str(run), settings={"train.epochs": 3}, workers=workers)
     model = api.load(run)
     for session in EXAMPLES:
         print(f"\nAfter {', '.join(session)}:\n  {', '.join(model.recommend(session, k=5).items)}")

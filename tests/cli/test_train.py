@@ -44,7 +44,7 @@ def contents(folder):
         ("train log.parquet --workers 3:2 --out new", "MIN:MAX"),
         ("train other --test log.parquet --out new", "prepared already"),
         ("train other --set train.table_learning_rate=1e38 --config narm-paper --out new", "NaN"),
-        ("train log.parquet --out run", "holds another run: its model.hidden is 8, not 100"),
+        ("train log.parquet --out run", "holds another run: its model.hidden is 8, not 64"),
         (f"train other --out run {' '.join(QUICK)}", "holds another run: it has other data"),
         (f"train other.parquet --out run {' '.join(QUICK)}", "other log files"),
         ("train log.parquet --out other", "already holds"),
