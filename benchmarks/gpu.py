@@ -38,7 +38,7 @@ from narm_dist.training.sizing import Hardware, Size
 CARD = torch.device("cuda", 0)
 PARTS = ("checks", "diginetica", "ten-million", "ray", "hundred-million", "accuracy")
 LARGE = {
-    "model": {"embedding": 128, "hidden": 128},
+    "model": {"embedding": 128, "hidden": 128, "repeats": False, "unit_inputs": False},
     "loss": {"kind": "sampled", "negatives": 8192},
     "train": {"epochs": 3, "batch_size": 131_072, "precision": "bf16", "device": "cuda"},
 }

@@ -12,7 +12,11 @@ from benchmarks.measuring import Scoreboard
 from narm_dist.config import load_config
 
 ITEMS, WORKERS = 10_000_000, 2
-SETTINGS = {"train": {"epochs": 1, "device": "cpu", "batch_size": 8192}, "checkpoint.every_seconds": 15}
+SETTINGS = {
+    "model.embedding": 100,
+    "train": {"epochs": 1, "device": "cpu", "batch_size": 8192},
+    "checkpoint.every_seconds": 15,
+}
 
 
 def main() -> None:

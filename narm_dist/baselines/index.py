@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from upath import UPath
 
 from narm_dist import pulse
 from narm_dist.data.dataset import Block, Dataset, Split
 from narm_dist.data.histories import Sessions, read_block
+from narm_dist.storage import locate
 
 
 class Index(NamedTuple):
@@ -67,7 +67,7 @@ class Index(NamedTuple):
 
 
 def _positions(block: Block, stored: np.ndarray) -> pa.ChunkedArray | np.ndarray:
-    with UPath(block.path).open("rb") as file:
+    with locate(block.path).open("rb") as file:
         table = pq.ParquetFile(file, pre_buffer=False).read_row_group(block.row_group, ["position"], False)
     return table["position"] if table.num_columns else stored
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import torch
 from upath import UPath
 
+from narm_dist import pulse
 from narm_dist.baselines import Index
 from narm_dist.checkpoint.files import TableWriting, read_table, read_tensors, snapshot, write_tensors
 from narm_dist.config import Config, load_config
@@ -126,6 +127,7 @@ def _copy_ids(vocabulary: UPath, to: UPath, count: int) -> None:
             sink, schema, compression="zstd", use_dictionary=False, write_page_checksum=True
         ) as writer:
             for part in file.iter_batches(1 << 18, columns=["item_id"]):
+                pulse.beat()
                 if count > 0:
                     writer.write_batch(part.slice(0, count))
                 count -= len(part)
