@@ -13,16 +13,25 @@ from narm_dist.parallel.group import Group
 UNTUNED = {"model.repeat_bias": -0.3, "hybrid.weight": 0.2}
 
 
-def assemble(config: Config, network: NeuralScorer | None, index: Index | None, group: Group) -> Scorer:
+def with_untuned(config: Config) -> Config:
     settings = config.flat()
-    bias, weight = (value if settings[key] == "auto" else settings[key] for key, value in UNTUNED.items())
+    return config.changed({key: value for key, value in UNTUNED.items() if settings[key] == "auto"})
+
+
+def assemble(config: Config, network: NeuralScorer | None, index: Index | None, group: Group) -> Scorer:
+    config = with_untuned(config)
     if network is None:
         assert index is not None
         return build_baseline(config.baseline, index, group)
-    network = replace(network, repeat_bias=bias)
+    network = replace(network, repeat_bias=float(config.model.repeat_bias))
     if index is None:
         return network
-    return Hybrid(network, build_baseline(config.baseline, index, group), config.hybrid.form, weight)
+    return Hybrid(
+        network,
+        build_baseline(config.baseline, index, group),
+        config.hybrid.form,
+        float(config.hybrid.weight),
+    )
 
 
 def read_index(config: Config, dataset: Dataset, through: Split) -> Index | None:

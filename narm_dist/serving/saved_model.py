@@ -18,7 +18,7 @@ from narm_dist.checkpoint.files import TableWriting, read_table, read_tensors, s
 from narm_dist.config import Config, load_config
 from narm_dist.encoders import build_encoder
 from narm_dist.errors import NarmError
-from narm_dist.evaluation.assembly import assemble
+from narm_dist.evaluation.assembly import assemble, with_untuned
 from narm_dist.evaluation.scorer import NeuralScorer, Scorer
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.table import Table
@@ -52,7 +52,7 @@ def save_model(
     if group.rank == 0:
         entries = {stem: write_tensors(folder, stem, content) for stem, content in tensors.items()}
         _copy_ids(vocabulary, folder / ITEMS, items)
-        manifest = {"format": FORMAT, "config": config.model_dump(), "items": items}
+        manifest = {"format": FORMAT, "config": with_untuned(config).model_dump(), "items": items}
         write_json(folder / MANIFEST, manifest | entries | {"table": table})
         for name in set(names_in(folder)) - {entry["file"] for entry in [*entries.values(), *table]}:
             if TENSOR_FILE.fullmatch(name):
