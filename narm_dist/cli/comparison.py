@@ -21,7 +21,7 @@ def show_comparison(console: Console, names: Sequence[str], results: Sequence[Re
     for number, name in enumerate(names if several else [], 1):
         console.print(f"Model {number}: {name}", soft_wrap=True)
     console.print(f"Percent of {results[0]['cases']:,} cases, ranked over the whole catalogue")
-    table = _table("", "model", "", "95% interval", *["against model 1", "95% interval"] * several)
+    table = _table("", "model", "", "95% interval", *["minus 1", "95% interval"] * several)
     for k in cutoffs:
         for name, title in METRICS.items():
             for number, result in enumerate(results, 1):
@@ -52,7 +52,7 @@ def _slices(results: Sequence[Result], k: str) -> Table:
 
 
 def _table(first: str, *heads: str) -> Table:
-    table = Table(first, box=box.SIMPLE_HEAD)
+    table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False)
     for head in heads:
         table.add_column(head, justify="right", overflow="fold")
     return table
