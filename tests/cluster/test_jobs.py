@@ -112,7 +112,14 @@ def test_a_job_on_s3_loses_a_node_regains_it_and_finishes_under_prometheus(clust
         json.loads((run / "metrics.json").read_text())["train"]["targets"]
         == alone.metrics["train"]["targets"]
     )
-    assert set(names_in(run)) == {"run.json", "metrics.json", "train.log", "model", "checkpoints"}
+    assert set(names_in(run)) == {
+        "run.json",
+        "metrics.json",
+        "report.html",
+        "train.log",
+        "model",
+        "checkpoints",
+    }
 
 
 def test_a_request_that_the_cluster_can_never_meet_says_so(cluster, dataset, tmp_path):
