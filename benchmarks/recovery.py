@@ -34,7 +34,7 @@ def stall(board: Scoreboard, data: Path, work: Path) -> None:
         elif event["kind"] == "checkpoint":
             saves.append(len(readings))
 
-    dataset = generate(work / "data", ITEMS, 3_000_000)
+    dataset = generate(work / "data", ITEMS, 1_500_000)
     settings = ON_CPU | {"train.epochs": 1, "train.batch_size": 1024, "checkpoint.every_seconds": every}
     narm_dist.train(dataset, work / "run", settings=settings, report=listen)
     seconds = [sum(part[0] for part in reading["seconds"].values()) for reading in readings]

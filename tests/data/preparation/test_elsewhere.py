@@ -7,7 +7,7 @@ import pytest
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation import buckets, catalogue, prepare
 from narm_dist.errors import NarmError
-from narm_dist.runtime.ray_cluster import connect
+from narm_dist.runtime.ray_cluster import connect, scratch_folder
 from tests.data.preparation.shop import SPLITS, as_csv, clicks, save, stored
 
 ROWS = clicks(400, items=150)
@@ -65,7 +65,7 @@ def test_errors_on_s3_leave_nothing_and_lose_nothing(s3):
 
 
 def test_two_ray_workers_store_what_one_process_does(s3, local, tmp_path):
-    with connect(2):
+    with scratch_folder() as scratch, connect(2, scratch):
         from narm_dist.runtime.ray_prepare import map_buckets
 
         on_ray = prepare([tmp_path / "logs"], tmp_path / "ray", OPTIONS, map_buckets)
