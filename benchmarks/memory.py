@@ -26,7 +26,7 @@ def main() -> None:
         train = narm_dist.train(dataset, Path(work, "run"), settings=SETTINGS, workers=WORKERS).metrics[
             "train"
         ]
-    shard = 4 * load_config().model.embedding * ITEMS / WORKERS / 1e9
+    shard = 4 * load_config(settings=SETTINGS).model.embedding * ITEMS / WORKERS / 1e9
     board.show("A worker's shard, GB", shard)
     for rank, peak in enumerate(train["peak_memory_bytes"]):
         board.show(
