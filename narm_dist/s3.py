@@ -18,6 +18,7 @@ from upath.registry import register_implementation
 
 from narm_dist import pulse
 from narm_dist.errors import NarmError
+from narm_dist.storage import http_status
 
 PATIENCE_VARIABLE, DEFAULT_PATIENCE = "NARM_S3_RETRY_SECONDS", 300
 LONGEST_PAUSE, FORGET_SECONDS = 5.0, 60.0
@@ -124,5 +125,5 @@ async def _with_pulse(work: Awaitable[Any], is_overdue: Callable[[], bool] = lam
 def _may_pass(error: BaseException) -> bool:
     """A lost connection or the server's own fault, and not a refusal or a bad certificate."""
     if isinstance(error.__cause__, exceptions.ClientError):
-        return error.__cause__.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500
+        return http_status(error) >= 500
     return isinstance(error, _CONNECTION_FAULTS) and not isinstance(error, exceptions.SSLError)

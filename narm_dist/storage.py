@@ -111,11 +111,15 @@ def create_file(path: UPath, content: bytes) -> None:
             with Path(path.path).open("xb") as file:
                 file.write(content)
     except OSError as error:
-        status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             path.unlink(missing_ok=True)  # it was made, and stayed empty
-        if not (isinstance(error, FileExistsError) or status in (409, 412)):
+        if not (isinstance(error, FileExistsError) or http_status(error) in (409, 412)):
             raise
+
+
+def http_status(error: BaseException) -> int:
+    """Of the S3 answer that s3fs turned into this error; 0 if there was none."""
+    return getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
 
 
 def read_file(path: UPath) -> bytes:

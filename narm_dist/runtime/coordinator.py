@@ -64,7 +64,7 @@ class Coordinator:
             self.restarts.record(*interruption)
 
     def find_room(self) -> tuple[Placement, int]:
-        """As many workers as fit, once that is at least the fewest. None, if asked to stop first."""
+        """As many workers as fit, once that is at least the fewest. 0 of them, if asked to stop first."""
         started, told, placement, seats = time.monotonic(), False, self.placement, None
         try:
             while not self.stop_asked.wait(POLL_SECONDS):

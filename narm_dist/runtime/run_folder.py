@@ -93,7 +93,7 @@ class RunFolder:
     def _check_settings(self, config: Config) -> None:
         if manifest := self._read(MANIFEST):
             now, earlier = config.flat(), manifest["settings"]
-            free = {*FREE_TO_CHANGE, *[EPOCHS] * (now[EPOCHS] > earlier[EPOCHS])}
+            free = (*FREE_TO_CHANGE, EPOCHS) if now[EPOCHS] > earlier[EPOCHS] else FREE_TO_CHANGE
             changed = [key for key in now if key not in free and earlier.get(key) != now[key]]
             if changed:
                 raise self._taken(
@@ -101,7 +101,7 @@ class RunFolder:
                 )
         # File managers and an interrupted `prepare` leave hidden files. MANIFEST may have appeared just now.
         elif others := sorted(
-            n for n in names_in(self.path) if n[:1] not in "." and n not in (DATA, LOG, MANIFEST)
+            n for n in names_in(self.path) if not n.startswith(".") and n not in (DATA, LOG, MANIFEST)
         ):
             raise NarmError(f"{self.path} already holds {others[0]}. --out needs a new or empty folder.")
 
