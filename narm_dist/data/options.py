@@ -7,11 +7,13 @@ from typing import Any
 
 from narm_dist.errors import NarmError
 
+LAST_SESSION = "last-session"
 PROTOCOLS: dict[str, dict[str, float]] = {
     "diginetica": {"min_item_clicks": 5, "test_days": 7},
     "yoochoose": {"min_item_clicks": 5, "test_days": 1},
     "yoochoose-1-4": {"min_item_clicks": 5, "test_days": 1, "newest": 1 / 4},
     "yoochoose-1-64": {"min_item_clicks": 5, "test_days": 1, "newest": 1 / 64},
+    LAST_SESSION: {},
 }
 
 
@@ -86,6 +88,9 @@ class PrepareOptions:
             raise NarmError(f"--protocol must be one of {', '.join(PROTOCOLS)}, not {self.protocol!r}.")
         if bool(self.test) + (self.test_share is not None) + (self.test_days is not None) > 1:
             raise NarmError("--test, --test-share and --test-days each choose the test set. Give only one.")
+        for name in ("test", "test_share", "test_days", "validation_share", "newest"):
+            if self.protocol == LAST_SESSION and getattr(self, name) not in (None, ()):
+                raise NarmError(f"--protocol {LAST_SESSION} chooses every split. Leave out {flag(name)}.")
 
     def with_protocol(self) -> "PrepareOptions":
         """Spells the protocol out. Options given beside it win."""

@@ -11,12 +11,13 @@ from upath import UPath
 from narm_dist.data.dataset import FORMAT, VOCABULARY
 from narm_dist.data.logs.files import LogFile
 from narm_dist.data.logs.times import DAY
-from narm_dist.data.options import PrepareOptions
+from narm_dist.data.options import LAST_SESSION, PrepareOptions
 from narm_dist.data.preparation import report, stages
 from narm_dist.data.preparation.buckets import Log, scan_logs
 from narm_dist.data.preparation.catalogue import Catalogue
 from narm_dist.data.preparation.cuts import ALWAYS, NEVER, Timeline
 from narm_dist.data.preparation.features import Features
+from narm_dist.data.preparation.last_sessions import choose_sides
 from narm_dist.data.preparation.stages import SPLITS, Bucket, Sessionised
 from narm_dist.data.preparation.store import plan_files, store
 from narm_dist.data.preparation.vocabulary import number_items, write_vocabulary
@@ -142,6 +143,16 @@ def _test_cut(log: Log, targets: Timeline, by_time: bool, options: PrepareOption
     return targets.last(round(options.test_days * DAY))
 
 
+def _by_user(space: Workspace, log: Log, buckets: list[Bucket]) -> list[Bucket]:
+    needs = f"--protocol {LAST_SESSION} tests on each user's last session, but {log.files[0].path} has"
+    for role, present in (("user", "user" in log.shape.roles), ("time", buckets[0].by_time)):
+        if not present:
+            raise NarmError(f"{needs} no {role}s to tell it by. Name their column with --{role}.")
+    if not choose_sides(space, len(buckets)):
+        raise NarmError(f"{needs} no user with two sessions of two or more clicks. Choose another split.")
+    return [bucket._replace(by_user=True) for bucket in buckets]
+
+
 def _divide(
     catalogue: Catalogue,
     log: Log,
@@ -152,8 +163,11 @@ def _divide(
 ) -> Division:
     """`grouped` covers the log's own buckets. The rest are given test sessions, and are test whole."""
     space, by_time = catalogue.space, buckets[0].by_time
-    cut = _test_cut(log, Timeline.merge([bucket.targets for bucket in grouped]), by_time, options)
-    buckets = [b._replace(test_cut=cut if b.number < len(grouped) else ALWAYS) for b in buckets]
+    if options.protocol == LAST_SESSION:
+        buckets = _by_user(space, log, buckets)
+    else:
+        cut = _test_cut(log, Timeline.merge([bucket.targets for bucket in grouped]), by_time, options)
+        buckets = [b._replace(test_cut=cut if b.number < len(grouped) else ALWAYS) for b in buckets]
     training = run(map_buckets, stages.cut_off_test, buckets, space)
 
     sessions = Timeline.merge([bucket.sessions for bucket in training])

@@ -24,7 +24,8 @@ _BATCH = 1 << 15
 def read_sessions(logs: Sequence[PathLike], options: PrepareOptions) -> Iterator[pa.RecordBatch]:
     """`session_id`, and `items` as text in click order: one row per session, in order of first appearance.
 
-    Short and empty sessions are kept. The whole log is checked before the first batch comes.
+    `times` and `user_id` come too, as in a stored split, if the log has them. Short and empty sessions are
+    kept. The whole log is checked before the first batch comes.
     """
     map_buckets = in_threads(options.memory_gb)
     with storage_errors(), tempfile.TemporaryDirectory(prefix="narm-") as folder:
@@ -41,16 +42,22 @@ def read_sessions(logs: Sequence[PathLike], options: PrepareOptions) -> Iterator
                 f"CREATE VIEW sessions AS FROM read_parquet([{', '.join(paths)}], hive_partitioning = false)"
             )
             type = id_type(db, "sessions", "session_id", numbers)
-            query = f"SELECT session_id::{type} AS session_id, items FROM sessions ORDER BY position"
-            yield from db.sql(query).to_arrow_reader(_BATCH)
+            columns = f"session_id::{type} AS session_id, * EXCLUDE (session_id, position)"
+            for batch in db.sql(f"SELECT {columns} FROM sessions ORDER BY position").to_arrow_reader(_BATCH):
+                yield _with_times(batch, pa.list_(tables.TIME))
 
 
 def _write_sessions(space: Workspace, shape: Shape, bucket: tuple[int, list[Piece]]) -> str:
     number, pieces = bucket
     sessions, dictionary, _ = tables.group(load_bucket(pieces), shape)
-    sessions = sessions.select(["session_id", "items", "position"])
     sessions = tables.keep_clicks(sessions, tables.flat(sessions, "items") >= 0)
     items = tables.as_lists(dictionary.take(tables.flat(sessions, "items")), tables.lengths(sessions))
+    sessions = _with_times(tables.replace_column(sessions, "items", items), pa.list_(pa.int64()))
     path = space.folder / f"sessions-{number}.parquet"
-    pq.write_table(tables.replace_column(sessions, "items", items), path.path, row_group_size=_BATCH)
+    pq.write_table(sessions, path.path, row_group_size=_BATCH)
     return file_literal(path.path)
+
+
+def _with_times(sessions: pa.Table | pa.RecordBatch, type: pa.DataType) -> pa.Table | pa.RecordBatch:
+    """Times pass through DuckDB as integers, since it would round zoned ones to microseconds."""
+    return sessions.cast(pa.schema([f.with_type(type) if f.name == "times" else f for f in sessions.schema]))

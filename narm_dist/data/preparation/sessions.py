@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from narm_dist.data.preparation.buckets import Shape
 
-_TIME = pa.timestamp("ns", "UTC")
+TIME = pa.timestamp("ns", "UTC")
 
 
 class Grouped(NamedTuple):
@@ -86,7 +86,7 @@ def group(clicks: pa.Table, shape: Shape) -> Grouped:
         "position": position,
     }
     if times is not None:
-        columns["times"] = pa.ListArray.from_arrays(offsets, pa.array(times, _TIME))
+        columns["times"] = pa.ListArray.from_arrays(offsets, pa.array(times, TIME))
     shared = 0
     if "user" in shape.roles:
         users, user_ids = (keys, key_ids) if key_role == "user" else encode(clicks["user"])

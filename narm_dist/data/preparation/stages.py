@@ -14,7 +14,7 @@ from narm_dist.data.preparation.sessions import flat, lengths
 from narm_dist.data.preparation.workspace import Workspace
 
 SPLITS = ("train", "validation", "test")
-UNUSED = len(SPLITS)
+TRAIN, VALIDATION, TEST, UNUSED = range(4)
 
 
 class Bucket(NamedTuple):
@@ -23,6 +23,7 @@ class Bucket(NamedTuple):
     shape: Shape
     by_time: bool  # else sessions are placed by the file's order
     test_cut: int = NEVER
+    by_user: bool = False  # its `sides` say where each session belongs, in place of the cuts
 
 
 class Sessionised(NamedTuple):
@@ -66,10 +67,10 @@ def cut_off_test(space: Workspace, bucket: Bucket) -> Training:
     """
     sessions = space.read("sessions", bucket.number)
     positions = sessions["position"].to_numpy()
-    late = positions >= bucket.test_cut
+    late = _sides(space, bucket, sessions) == TEST
     test = tables.select(sessions, late)
     heads = test[:0]
-    if bucket.by_time:
+    if bucket.by_time and not bucket.by_user:
         early = flat(test, "times") < bucket.test_cut
         heads = _with_targets(tables.keep_clicks(test, early), bucket)
         # A test session's last click is never early, so no pair here spans two sessions.
@@ -81,6 +82,14 @@ def cut_off_test(space: Workspace, bucket: Bucket) -> Training:
     return Training(Timeline.of(positions), Timeline.of(np.repeat(positions, sizes - 1)), len(heads))
 
 
+def _sides(space: Workspace, bucket: Bucket, sessions: pa.Table, validation_cut: int = NEVER) -> np.ndarray:
+    """The number of each session's split."""
+    if bucket.by_user:
+        return space.read("sides", bucket.number)["side"].to_numpy()
+    positions = sessions["position"].to_numpy()
+    return np.where(positions >= bucket.test_cut, TEST, positions >= validation_cut)
+
+
 def _sessions_and_heads(space: Workspace, bucket: Bucket) -> pa.Table:
     """Those placed before the test cut are the training sessions."""
     return pa.concat_tables([space.read(stage, bucket.number) for stage in ("sessions", "heads")])
@@ -88,7 +97,7 @@ def _sessions_and_heads(space: Workspace, bucket: Bucket) -> pa.Table:
 
 def count_training_clicks(space: Workspace, catalogue: Catalogue, bucket: Bucket) -> None:
     sessions = _sessions_and_heads(space, bucket)
-    training = tables.select(sessions, sessions["position"].to_numpy() < bucket.test_cut)
+    training = tables.select(sessions, _sides(space, bucket, sessions) != TEST)
     _submit_items(space, catalogue, bucket, {"train": training})
 
 
@@ -103,13 +112,14 @@ def divide(
     """Filters the training sessions, sets the newest aside whole, and notes where each item is first seen."""
     sessions = _sessions_and_heads(space, bucket)
     positions, sizes = sessions["position"].to_numpy(), lengths(sessions)
-    training = positions < bucket.test_cut
+    sides = _sides(space, bucket, sessions, validation_cut)
+    training = sides != TEST
     dropped = Counter(older_than_newest_share=int(sizes[training & (positions < oldest)].sum()))
     training &= positions >= oldest
     splits = {}
     # Sides are chosen before filtering, since that is how the cut was found.
-    for name, side in (("train", positions < validation_cut), ("validation", positions >= validation_cut)):
-        part = tables.select(sessions, training & side)
+    for side, name in enumerate(SPLITS[:TEST]):
+        part = tables.select(sessions, training & (sides == side))
         if filtered:
             frequent = space.read("frequent", bucket.number)["value"].to_numpy()[flat(part, "items")]
             part = tables.keep_clicks(part, frequent)

@@ -2,8 +2,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from narm_dist.data.preparation import buckets
-from tests.data.preparation.shop import as_csv, clicks, prepared, save, sessions_of
+from narm_dist.data.options import PrepareOptions
+from narm_dist.data.preparation import buckets, read_sessions
+from tests.data.preparation.shop import HEADER, as_csv, clicks, prepared, save, sessions_of
 
 
 @pytest.fixture
@@ -49,3 +50,14 @@ def test_a_session_stays_when_none_of_its_clicks_do(tmp_path, caplog):
 @pytest.mark.parametrize(("content", "sessions"), [("session,item\n", []), ('{"items": []}\n', [(0, [])])])
 def test_a_log_may_hold_no_click_at_all(content, sessions, tmp_path):
     assert sessions_of(save(tmp_path / "log", content)) == sessions
+
+
+def test_times_and_users_come_as_in_a_stored_split(tmp_path):
+    rows = [(1, "a", "2024-01-02T03:04:05.123456789Z", ""), (1, "b", "2024-01-02T03:04:04Z", "007")]
+    log = save(tmp_path / "log.csv", as_csv(rows, (*HEADER, "user_id")))
+    [batch] = read_sessions([log], PrepareOptions())
+    names = ["times", "user_id"]
+    assert batch.select(names).to_struct_array() == (
+        pq.read_table(prepared(log).blocks("train")[0].path, columns=names).to_struct_array().combine_chunks()
+    )
+    assert [time.value % 10**9 for time in batch["times"][0]] == [0, 123456789]

@@ -8,7 +8,17 @@ from hypothesis import strategies as st
 
 from narm_dist.data.preparation import buckets, catalogue, store
 from narm_dist.errors import NarmError
-from tests.data.preparation.shop import SPLITS, START, as_csv, clicks, prepared, save, stored, vocabulary
+from tests.data.preparation.shop import (
+    HEADER,
+    SPLITS,
+    START,
+    as_csv,
+    clicks,
+    prepared,
+    save,
+    stored,
+    vocabulary,
+)
 
 DAY = 86_400
 
@@ -75,6 +85,28 @@ def test_every_step_of_every_session_lands_in_one_split_and_training_precedes_th
         assert dataset.known_items(name) == len(order)
         assert dataset.targets(name) == sum(len(row["items"]) - 1 for row in sessions)
     assert items == {"item_id": order, "clicks": [counts[item] for item in order]}
+
+
+@settings(max_examples=12)
+@given(
+    rows=st.lists(
+        st.tuples(st.integers(0, 11), st.integers(0, 9), st.integers(0, 30)), min_size=30, max_size=60
+    ),
+    bucket_clicks=st.sampled_from([10, 1000]),
+)
+def test_last_session_holds_out_each_users_last_two_whole(rows, bucket_clicks, tmp_path_factory):
+    rows = [(key, item, START + tick, key % 4 or "") for key, item, tick in rows]
+    sessions = {name: s for name, s in plain_sessions([row[:3] for row in rows]).items() if len(s) > 1}
+    expected = {"train": dict(sessions), "validation": {}, "test": {}}
+    for user in (1, 2, 3):
+        own = sorted((s[-1][1], name) for name, s in sessions.items() if int(name) % 4 == user)
+        for split, (_, name) in zip(("test", "validation"), own[:0:-1], strict=False):
+            expected[split][name] = expected["train"].pop(name)
+    assume(expected["test"] and len({row[2] for row in rows}) > 1)
+    log = save(tmp_path_factory.mktemp("users") / "log.csv", as_csv(rows, (*HEADER, "user_id")))
+    with mock.patch.object(buckets, "BUCKET_CLICKS", bucket_clicks):
+        dataset = prepared(log, protocol="last-session")
+    assert {split: dict(clicks_in(stored(dataset, split))) for split in SPLITS} == expected
 
 
 def steady(days, per_day=100):
@@ -158,6 +190,10 @@ def test_a_protocol_filters_by_training_clicks_alone(bucket_clicks, tmp_path, mo
         ({"test_share": 1}, "--test-share must be"),
         ({"test": "a", "test_days": 1}, "Give only one"),
         ({"protocol": "other"}, "--protocol must be one of"),
+        ({"protocol": "last-session"}, "no users.*--user"),
+        ({"protocol": "last-session", "user": "item_id", "test_days": 1}, "Leave out --test-days"),
+        ({"protocol": "last-session", "user": "session_id", "time": "none"}, "no times.*--time"),
+        ({"protocol": "last-session", "user": "session_id"}, "no user with two sessions"),
         ({"time_format": "other"}, "--time-format must be"),
     ],
 )
