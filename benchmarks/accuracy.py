@@ -19,8 +19,8 @@ from typing import Any
 import narm_dist
 from benchmarks.cpu import recbole_python, recbole_speed
 from benchmarks.measuring import Scoreboard, seconds_each
+from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset
-from narm_dist.data.histories import read_split
 from narm_dist.evaluation.metrics import evaluate
 
 # The log and the test file of each. Globo's test split is its newest 5% of targets.

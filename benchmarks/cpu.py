@@ -17,8 +17,10 @@ import torch
 
 from benchmarks.measuring import Scoreboard, product_rate, standard_split
 from narm_dist.config import load_config
+from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset, Split
-from narm_dist.data.histories import every_prefix, read_split
+from narm_dist.data.histories import every_prefix
+from narm_dist.records import Reading
 from narm_dist.training.sizing import Hardware, Size
 
 HERE = Path(__file__).resolve().parent
@@ -45,7 +47,7 @@ def recbole_speed(python: Path, dataset: Dataset, work: Path) -> float:
     for name, split in files.items():
         lines = ["session_id:token\titem_id_list:token_seq\titem_id:token"]
         for sessions in read_split(dataset, split):
-            histories = every_prefix(sessions, 19)
+            histories = every_prefix(sessions, Reading(19))
             clicks = list(map(str, histories.clicks))
             for end, span in zip(histories.end.tolist(), histories.span.tolist(), strict=True):
                 lines.append(f"{len(lines)}\t{' '.join(clicks[end - span : end])}\t{clicks[end]}")

@@ -153,9 +153,7 @@ class Benchmark:
         self.show_evaluation(loop, at_least=50)
 
         learner = loop.learner
-        feed = Feed(
-            loop.epochs, learner.table, learner.objective, learner.encoder.history, 1, read_in_threads
-        )
+        feed = Feed(loop.epochs, learner.table, learner.popularity, 1, read_in_threads)
         targets, (batch,) = next(feed.steps(loop.epochs[0]))
         feed.close()
         rows = len(np.unique(batch.route.wanted))

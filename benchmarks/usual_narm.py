@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.measuring import seconds_each
+from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset
-from narm_dist.data.histories import every_prefix, join, read_split
+from narm_dist.data.histories import every_prefix, join
+from narm_dist.records import Reading
 
 EMBEDDING, HIDDEN, HISTORY = 50, 100, 19
 
@@ -37,7 +39,7 @@ def usual_speed(dataset: Dataset, batch_size: int, tuned: bool = False) -> float
 
     The usual port, RecBole's too, runs in fp32 and projects the catalogue. `tuned` uses bf16 and projects the query.
     """
-    histories = join([every_prefix(sessions, HISTORY) for sessions in read_split(dataset, "train")])
+    histories = join([every_prefix(sessions, Reading(HISTORY)) for sessions in read_split(dataset, "train")])
     places = (histories.end - histories.span)[:, None] + np.minimum(
         np.arange(HISTORY), histories.span[:, None] - 1
     )

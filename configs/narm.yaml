@@ -2,33 +2,60 @@
 seed: 0
 
 model:
-  form: hybrid            # global: the GRU's last state; local: attention over its states; hybrid: both
-  decoder: bilinear       # or fully-connected: separate output weights and a bias for each item
+  encoder: narm           # or gru, parallel, hierarchical or mean; start from a preset that has it
+  decoder: bilinear       # a projected state meets the embeddings; tied: the state itself; fully-connected:
+                          # separate output weights and a bias for each item
+  item_bias: false        # a bias for each item under the other two decoders
   embedding: 96
   hidden: 64
   history: 50             # a prediction reads at most this many of the latest clicks
-  attention: softmax      # or raw: the paper's unnormalised weights
-  recency: true           # a learnt attention term for how far back a click lies
-  direct: true            # add the attention-weighted input vectors to the query
   unit_inputs: true       # scale the input vectors to length 1
-  repeats: true           # a second head scores the session's own items, against turning to a new one
-  repeat_bias: auto       # added to those scores in a prediction; auto is -0.3 unless validation says otherwise
   cosine_scale: 12        # scores are cosines times this; 0 for plain dot products
   initial_scale: 0.05     # standard deviation of the first item vectors
   embedding_dropout: 0.25
   hidden_dropout: 0.2
+  dwell_seconds: 0        # read a click once more for each such time spent on it; 0 for never
+  most_copies: 5          # of one click, under dwell_seconds
+  # The narm encoder:
+  form: hybrid            # global: the GRU's last state; local: attention over its states; hybrid: both
+  attention: softmax      # or raw: the paper's unnormalised weights
+  recency: true           # a learnt attention term for how far back a click lies
+  direct: true            # add the attention-weighted input vectors to the query
+  repeats: true           # a second head scores the session's own items, against turning to a new one
+  repeat_bias: auto       # added to those scores in a prediction; auto is -0.3 unless validation says otherwise
+  # The gru and parallel encoders:
+  layers: 1
+  # The parallel encoder:
+  subnets: id             # one GRU on id, features or concatenated; or two, joined as parallel, shared or interaction
+  feature_width: 128      # of the fixed vector that an item's features become
+  # The hierarchical encoder:
+  user_state: init        # starts each session's state; all: is an input at every click too
+  earlier_sessions: 0     # the user's latest ones that a prediction reads, within model.history
 
 loss:
-  kind: auto              # full, sampled, or auto: full where it is cheap and fits
+  kind: auto              # softmax: full, sampled, or auto, which is full where that is cheap and fits;
+                          # ranking: bpr, top1, bpr-max or top1-max; or cosine, to pre-trained item vectors
   negatives: auto         # sampled items a step, shared by the batch; auto grows with the catalogue
   popularity_power: 0.5   # negatives are drawn by clicks to this power
+  in_batch: false         # the step's other targets are negatives too
+  tanh: false             # a ranking loss sees the tanh of the scores
+  score_penalty: 0.5      # bpr-max: on the negatives' squared scores
+  teacher: 0              # the share of the loss that follows a teacher, which reads the rest of the session
 
 train:
   epochs: auto            # 8, and fewer beyond a million targets
+  lead_epochs: auto       # of each stage that comes before those; auto is as many
   patience: 3             # stop once this many validations in a row are worse than the best; 0 never stops
   catch_up: 2             # closing passes over the validation slice, the newest sessions; 0 for none
   batch_size: auto        # most targets a step, over all workers; auto grows with the data
-  learning_rate: 0.004    # Adam, for the encoder
+  batches: prefixes       # whole sessions at once; or lanes: a click from each of many, with the state carried
+  click_dropout: 0        # the share of clicks left out of the input
+  recent: 1               # the epochs pass over this newest share of the train split,
+  pretrain: false         # after a stage on all of it
+  subnets: simultaneous   # how two learn; or alternating, residual or interleaved
+  optimizer: adam         # for the encoder; or adagrad
+  adagrad_start: 1.0e-12  # where Adagrad's sums of squared gradients start
+  learning_rate: 0.004    # for the encoder
   table_learning_rate: 0.1   # row-wise Adagrad, for the item table
   schedule: linear        # the rates fall to zero over the epochs, and again over the catch-up; or constant
   clip: 5                 # largest gradient norm, encoder and table together; 0 for no clipping

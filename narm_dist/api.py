@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from upath import UPath
 
+from narm_dist.combinations import check_data
 from narm_dist.config import DEFAULT_PRESET, Config, load_config
 from narm_dist.data.dataset import MANIFEST, Dataset
 from narm_dist.data.options import PrepareOptions
@@ -15,7 +16,7 @@ from narm_dist.runtime.interrupts import Interrupts
 from narm_dist.runtime.job import WorkersAsked, worker_range
 from narm_dist.runtime.ray_cluster import connect, in_ray_job, scratch_folder
 from narm_dist.runtime.run_folder import RunFolder
-from narm_dist.storage import PathLike, locate
+from narm_dist.storage import PathLike, locate, remove
 from narm_dist.training.length import with_epochs
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ def train(
             if on_prepared:
                 on_prepared(dataset)
         chosen = with_epochs(asked, dataset.targets("train"))
+        check_data(chosen, dataset)
         with run.claim(chosen, dataset.fingerprint):
             if run.metrics(chosen):
                 report(note(f"{run.path} holds this run already, finished."))
@@ -105,8 +107,10 @@ def _fit(
     report: Report,
     interrupts: Interrupts,
 ) -> None:
+    from narm_dist.data.arrangement import arrange
     from narm_dist.runtime.monitoring import monitoring
 
+    arrange(dataset, run.arranged, config.model.reading, config.train.recent)
     with monitoring(config, report) as measure:
 
         def tell_all(event: Event) -> None:
@@ -123,6 +127,7 @@ def _fit(
             from narm_dist.runtime.worker import train_alone
 
             train_alone(config, dataset, run, tell_all, interrupts.stop_asked)
+    remove(run.arranged)
 
 
 def load(model: PathLike, device: str = "auto") -> "Model":
@@ -133,7 +138,7 @@ def load(model: PathLike, device: str = "auto") -> "Model":
     from narm_dist.training.sizing import pick_device
 
     saved = SavedModel.open(model)
-    return Model(saved.scorer(Group(pick_device(device))), saved.item_ids())
+    return Model(saved.scorer(Group(pick_device(device))), saved.item_ids(), saved.input_ids())
 
 
 def recommend(
@@ -141,9 +146,13 @@ def recommend(
 ) -> int:
     """Writes k recommendations for each session in the given logs to a Parquet file. Returns the session count."""
     from narm_dist.data.preparation import read_sessions
+    from narm_dist.data.users import with_earlier
 
-    batches = read_sessions(_several(sessions), PrepareOptions(**options))
-    return load(model, device).write_recommendations(batches, locate(out), k)
+    loaded = load(model, device)
+    batches = with_earlier(
+        read_sessions(_several(sessions), PrepareOptions(**options)), loaded.scorer.reading
+    )
+    return loaded.write_recommendations(batches, locate(out), k)
 
 
 def evaluate(
@@ -217,18 +226,10 @@ def _prepared(data: Paths | Dataset, options: Mapping[str, Any]) -> Dataset | No
 def _test_parts(
     models: Sequence["Model"], data: Paths | Dataset, options: Mapping[str, Any]
 ) -> Iterator["Part"]:
-    from narm_dist.data.histories import Sessions, read_split
     from narm_dist.data.preparation import read_sessions
-    from narm_dist.evaluation.comparison import Part
-    from narm_dist.serving.saved_model import read_item_ids
+    from narm_dist.serving.held_out import parts_of_log, parts_of_test_split
 
     if dataset := _prepared(data, options):
-        ids = read_item_ids(dataset.vocabulary)
-        rows = [model.rows(ids) for model in models]
-        for part in read_split(dataset, "test"):
-            yield Part(part, [own[part.clicks] for own in rows])
-        return
+        return parts_of_test_split(models, dataset)
     assert not isinstance(data, Dataset)
-    for batch in read_sessions(_several(data), PrepareOptions(**options)):
-        numbered = Sessions.from_arrow(batch["items"], lambda ids: ids.dictionary_encode().indices.to_numpy())
-        yield Part(numbered, [model.sessions(batch["items"]).clicks for model in models])
+    return parts_of_log(models, read_sessions(_several(data), PrepareOptions(**options)))

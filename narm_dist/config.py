@@ -2,13 +2,16 @@
 
 import difflib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from narm_dist.combinations import check_combination
 from narm_dist.errors import NarmError
+from narm_dist.records import Reading
 from narm_dist.storage import PathLike, locate
 
 DEFAULT_PRESET = "narm"
@@ -31,8 +34,10 @@ class Section(BaseModel):
 
 
 class ModelConfig(Section):
+    encoder: Literal["narm", "gru", "parallel", "hierarchical", "mean"]
     form: Literal["hybrid", "global", "local"]
-    decoder: Literal["bilinear", "fully-connected"]
+    decoder: Literal["bilinear", "tied", "fully-connected"]
+    item_bias: bool
     embedding: Width
     hidden: Width
     history: Annotated[int, Field(ge=1, le=1024)]
@@ -46,19 +51,54 @@ class ModelConfig(Section):
     initial_scale: Annotated[float, Field(gt=0)]
     embedding_dropout: Share
     hidden_dropout: Share
+    layers: Annotated[int, Field(ge=1, le=16)]
+    subnets: Literal["id", "features", "concatenated", "parallel", "shared", "interaction"]
+    feature_width: Width
+    user_state: Literal["init", "all"]
+    earlier_sessions: Annotated[int, Field(ge=0, le=1024)]
+    dwell_seconds: Amount
+    most_copies: Annotated[int, Field(ge=1, le=100)]
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.history, self.dwell_seconds, self.most_copies, self.earlier_sessions)
+
+    @property
+    def reads_features(self) -> bool:
+        return self.subnets != "id"
+
+    @property
+    def has_two_subnets(self) -> bool:
+        return self.subnets in ("parallel", "shared", "interaction")
 
 
 class LossConfig(Section):
-    kind: Literal["auto", "full", "sampled"]
-    negatives: Annotated[int, Field(ge=1, le=1 << 20)] | Literal["auto"]
+    kind: Literal["auto", "full", "sampled", "bpr", "top1", "bpr-max", "top1-max", "cosine"]
+    negatives: Annotated[int, Field(ge=0, le=1 << 20)] | Literal["auto"]
     popularity_power: Annotated[float, Field(ge=0, le=1)]
+    in_batch: bool
+    tanh: bool
+    score_penalty: Amount
+    teacher: Annotated[float, Field(ge=0, le=1)]
+
+    @property
+    def is_ranking(self) -> bool:
+        return self.kind in ("bpr", "top1", "bpr-max", "top1-max")
 
 
 class TrainConfig(Section):
     epochs: Annotated[int, Field(ge=1, le=10_000)] | Literal["auto"]
+    lead_epochs: Annotated[int, Field(ge=1, le=10_000)] | Literal["auto"]
     patience: Annotated[int, Field(ge=0)]
     catch_up: Annotated[int, Field(ge=0, le=100)]
     batch_size: Annotated[int, Field(ge=1, le=1 << 24)] | Literal["auto"]
+    batches: Literal["prefixes", "lanes"]
+    click_dropout: Share
+    recent: Annotated[float, Field(gt=0, le=1)]
+    pretrain: bool
+    subnets: Literal["simultaneous", "alternating", "residual", "interleaved"]
+    optimizer: Literal["adam", "adagrad"]
+    adagrad_start: Annotated[float, Field(ge=1e-30, le=1e6)]
     learning_rate: Amount
     table_learning_rate: Amount
     schedule: Literal["constant", "linear"]
@@ -145,6 +185,11 @@ def load_config(source: PathLike = DEFAULT_PRESET, settings: Mapping[str, Any] |
     return _validate(_read(source) | _flatten(settings or {}))
 
 
+@cache
+def default_settings() -> Mapping[str, Any]:
+    return _read(DEFAULT_PRESET)
+
+
 def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
@@ -183,7 +228,7 @@ def _flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _validate(flat: Mapping[str, Any]) -> Config:
-    keys = list(_read(DEFAULT_PRESET))
+    keys = list(default_settings())
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         if key not in keys:
@@ -198,8 +243,5 @@ def _validate(flat: Mapping[str, Any]) -> Config:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))
         raise NarmError(f"{key} cannot be {first['input']!r}. {first['msg']}.") from None
-    if config.hybrid.form != "none" and config.baseline.kind == "none":
-        raise NarmError(
-            "hybrid.form needs a baseline to mix in. Set baseline.kind too, or use --config hybrid."
-        )
+    check_combination(config)
     return config

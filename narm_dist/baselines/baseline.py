@@ -14,7 +14,7 @@ from narm_dist.config import BaselineConfig
 from narm_dist.data.histories import in_parts
 from narm_dist.kernels.top_k import Best, no_best
 from narm_dist.parallel.group import Group
-from narm_dist.records import Histories
+from narm_dist.records import Histories, Reading
 
 compiled = numba.njit(cache=True, nogil=True)
 ZERO = cast(
@@ -46,8 +46,12 @@ class Baseline(ABC):
         return len(self.index.popular)
 
     @property
-    def history(self) -> int:
-        return self.config.history
+    def inputs(self) -> int:
+        return self.items
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.config.history)
 
     @abstractmethod
     def fill(self, histories: Histories, ballot: Ballot) -> None:
@@ -63,7 +67,8 @@ class Baseline(ABC):
                 np.empty(self.items + 1, np.int32),
             )  # only the pages in use are mapped
             ballot = Ballot(*room, self.index.popular, self.index.place, scores.numpy(), rows.numpy())
-            self.fill(Histories(*(np.array(field, np.int32) for field in part)), ballot)
+            clicks, end, span = (np.array(field, np.int32) for field in part[:3])
+            self.fill(Histories(clicks, end, span), ballot)
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(work, in_parts(histories, share), *(field.split(share) for field in best)))

@@ -7,12 +7,11 @@ import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from narm_dist import pulse
-from narm_dist.data.dataset import Block, Dataset, Split
-from narm_dist.data.histories import Sessions, read_block
-from narm_dist.storage import locate
+from narm_dist.data.blocks import read_block
+from narm_dist.data.dataset import Dataset, Split
+from narm_dist.data.sessions import Sessions
 
 
 class Index(NamedTuple):
@@ -38,7 +37,7 @@ class Index(NamedTuple):
         place[popular] = np.arange(len(popular))
         if sessions is None or not len(sessions.clicks):
             return cls.in_row_order(len(popular))._replace(popular=popular, place=place)
-        clicks, offsets = (np.array(field, np.int32) for field in sessions)
+        clicks, offsets = (np.array(field, np.int32) for field in sessions[:2])
         return cls(popular, place, *_invert(clicks, offsets, len(popular), history))
 
     @classmethod
@@ -54,22 +53,17 @@ class Index(NamedTuple):
             first = 0
             for block in blocks:
                 pulse.beat()
-                lists = read_block(block)
+                batch = read_block(block, ["items", *["position"] * bool(most_clicks)])
+                lists = batch["items"]
                 np.add.at(clicks, lists.flatten().to_numpy(), 1)
                 if most_clicks:
                     stored = np.arange(first, first + len(lists))
                     items = lists.cast(pa.large_list(pa.int32()))
-                    yield pa.table({"items": items, "position": _positions(block, stored), "stored": stored})
+                    yield pa.table({"items": items, "position": batch["position"], "stored": stored})
                 first += len(lists)
 
         sessions = _newest(counted(), most_clicks)
         return cls.of(np.argsort(-clicks, kind="stable"), sessions, history)
-
-
-def _positions(block: Block, stored: np.ndarray) -> pa.ChunkedArray | np.ndarray:
-    with locate(block.path).open("rb") as file:
-        table = pq.ParquetFile(file, pre_buffer=False).read_row_group(block.row_group, ["position"], False)
-    return table["position"] if table.num_columns else stored
 
 
 def _newest(tables: Iterable[pa.Table], most_clicks: int) -> Sessions | None:

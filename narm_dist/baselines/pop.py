@@ -18,7 +18,7 @@ class SessionPop(Baseline):
 
 @compiled
 def _count_clicks(histories: Histories, ballot: Ballot) -> None:
-    clicks, end, span = histories
+    clicks, end, span = histories[:3]
     for t in range(len(end)):
         count = ZERO
         for row in clicks[end[t] - span[t] : end[t]]:

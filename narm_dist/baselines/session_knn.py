@@ -34,7 +34,7 @@ def _neighbours_vote(
     sharpness: float,
     ballot: Ballot,
 ) -> None:
-    (clicks, end, span), votes, voted = histories, ballot.votes, ballot.voted
+    (clicks, end, span), votes, voted = histories[:3], ballot.votes, ballot.voted
     members, offsets, holders, starts = index.members, index.offsets, index.holders, index.starts
     sessions, spare_sessions = np.empty(sample, np.int32), np.empty(sample, np.int32)
     overlaps, spare_overlaps = np.empty(sample), np.empty(sample)

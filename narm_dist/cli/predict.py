@@ -1,5 +1,6 @@
 """`narm recommend` and `narm evaluate`."""
 
+import csv
 import json
 import sys
 from dataclasses import asdict
@@ -30,6 +31,15 @@ def recommend_command(
         str | None, typer.Option(metavar="FILE.parquet", help="Where answers to --sessions go.")
     ] = None,
     k: Annotated[int, typer.Option("-k", metavar="N", help="How many items to list.")] = 20,
+    earlier: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ITEM,ITEM...", help="An earlier session of this user. Repeat it, oldest first."
+        ),
+    ] = None,
+    seconds: Annotated[
+        str | None, typer.Option(metavar="S,S...", help="When each ITEM was clicked, for dwell time.")
+    ] = None,
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
     *,
@@ -40,12 +50,21 @@ def recommend_command(
 
     if bool(items) == bool(sessions) or bool(sessions) != bool(out):
         raise NarmError("Give either a session's items, or both --sessions FILE and --out FILE.parquet.")
+    if sessions and (earlier or seconds):
+        raise NarmError(
+            "--earlier and --seconds go with ITEMs. With --sessions, the log's users and times are read."
+        )
     if sessions and out:
         count = api.recommend(model, sessions, out, k, device, **asdict(options))
         print(f"Wrote recommendations for {count:,} sessions to {out}")
         return
+    try:
+        times = None if seconds is None else list(map(float, seconds.split(",")))
+        past = [next(csv.reader([line], strict=True), []) for line in earlier or []]
+    except (ValueError, csv.Error) as error:
+        raise NarmError(f"--seconds takes numbers, and --earlier a line of CSV: {error}.") from None
     loaded = api.load(model, device)
-    answer = loaded.recommend(items or [], k)
+    answer = loaded.recommend(items or [], k, times=times, earlier=past)
     if unknown := loaded.unknown(items or []):
         outcome = "these are the most clicked items" if unknown == items else "skipped"
         print(f"Not known to the model: {', '.join(unknown)} ({outcome})", file=sys.stderr)

@@ -1,6 +1,7 @@
 """A prepared data set, as training and evaluation read it. docs/data.md describes the format."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from upath import UPath
@@ -28,6 +29,8 @@ class Block(NamedTuple):
 class Dataset:
     folder: UPath
     manifest: dict[str, Any]
+    # Blocks that take a split's place in one run, and those of its `recent` sessions. See `arrangement`.
+    arranged: Mapping[str, list[Block]] = field(default_factory=dict)
 
     @classmethod
     def open(cls, path: PathLike) -> "Dataset":
@@ -57,8 +60,8 @@ class Dataset:
         """
         return self.manifest["splits"][through]["known_items"]
 
-    def blocks(self, split: Split) -> list[Block]:
-        return [
+    def blocks(self, split: Split | Literal["recent"]) -> list[Block]:
+        return self.arranged.get(split) or [
             Block(str(self.folder / file["path"]), row_group, targets)
             for file in self.manifest["splits"][split]["files"]
             for row_group, targets in enumerate(file["targets"])

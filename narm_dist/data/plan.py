@@ -11,24 +11,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from narm_dist.data.dataset import Block
-from narm_dist.data.histories import Sessions, every_prefix, join, read_block
+from narm_dist.data.histories import join
+from narm_dist.data.pieces import Piece, Recipe
 from narm_dist.records import Histories
-
-
-class Piece(NamedTuple):
-    """The targets `start:stop` of a shuffled block, which one stream reads."""
-
-    block: Block
-    seed: tuple[int, ...]
-    start: int
-    stop: int
-    stream: int
-    first_step: int
 
 
 def stream_count(batch_size: int) -> int:
@@ -41,6 +30,7 @@ class EpochPlan:
     blocks: Sequence[Block]
     batch_size: int
     seed: tuple[int, ...]
+    recipe: Recipe
     first_step: int = 0  # `pieces` and `deal` leave out the steps before it
 
     @cached_property
@@ -84,16 +74,23 @@ class EpochPlan:
         pieces, reached = [], self.reached(self.first_step)
         for stream in streams:
             low, high = self.edges[stream : stream + 2]
+            lanes = range(stream, self.streams * self.quota, self.streams)
             for place in range(bisect_right(bounds, low) - 1, bisect_left(bounds, high)):
-                start, stop, index = (
-                    max(reached[stream], bounds[place]),
-                    min(high, bounds[place + 1]),
-                    order[place],
-                )
-                if start < stop:
-                    step = (start - low) * self.steps // (high - low)
-                    within = start - bounds[place], stop - bounds[place]
-                    pieces.append(Piece(self.blocks[index], (*self.seed, 1 + index), *within, stream, step))
+                start, stop, index = max(low, bounds[place]), min(high, bounds[place + 1]), order[place]
+                if (first := max(start, reached[stream])) < stop:
+                    piece = Piece(
+                        self.blocks[index],
+                        self.recipe,
+                        seed=(*self.seed, 1 + index),
+                        start=start - bounds[place],
+                        stop=stop - bounds[place],
+                        taken=first - start,
+                        stream=stream,
+                        first_step=(first - low) * self.steps // (high - low),
+                        lanes=lanes,
+                        before=start - low,
+                    )
+                    pieces.append(piece)
         return sorted(pieces, key=lambda piece: (piece.first_step, piece.stream))
 
     def deal(
@@ -101,7 +98,8 @@ class EpochPlan:
     ) -> Iterator[tuple[int, list[Histories]]]:
         """Each step's target count, and the histories of each share of streams. `loaded` yields their `pieces`."""
         streams = sorted(stream for share in shares for stream in share)
-        held = dict.fromkeys(streams, (join([]), 0))
+        nothing = self.recipe.nothing()
+        held = dict.fromkeys(streams, (nothing, 0))
         for step in range(self.first_step, self.steps):
             sizes, taken = self.sizes(step), {}
             for stream in streams:
@@ -112,12 +110,7 @@ class EpochPlan:
                     parts.append(histories.part(used, used + missing))
                     used, missing = used + parts[-1].size, missing - parts[-1].size
                 held[stream], taken[stream] = (histories, used), parts
-            yield sum(sizes), [join([part for stream in share for part in taken[stream]]) for share in shares]
-
-
-def load_piece(piece: Piece, history: int) -> Histories:
-    sessions = Sessions.from_arrow(read_block(piece.block))
-    order = np.random.default_rng(piece.seed).permutation(len(sessions.offsets) - 1)
-    # Half-overlapping windows: a long session costs at most twice as much per target as a short one.
-    histories = every_prefix(sessions, history, (history + 1) // 2, order)
-    return histories.part(piece.start, piece.stop)
+            yield (
+                sum(sizes),
+                [join([part for stream in share for part in taken[stream]] or [nothing]) for share in shares],
+            )

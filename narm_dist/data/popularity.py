@@ -12,14 +12,16 @@ class Popularity(NamedTuple):
     """Rows are sorted by clicks, so they form runs of equal count: under 45,000 runs in a billion clicks."""
 
     edges: np.ndarray  # [R + 1] run r is the rows edges[r]:edges[r + 1]
+    clicks: np.ndarray  # [R] on each row of the run
     chance: np.ndarray  # [R] of drawing one given row of the run
     below: np.ndarray  # [R] of drawing from an earlier run
 
     @classmethod
     def from_runs(cls, edges: np.ndarray, clicks: np.ndarray, power: float) -> "Popularity":
-        weight = np.maximum(clicks, 1).astype(np.float64) ** power  # items new in validation count one click
+        clicks = np.maximum(clicks, 1).astype(np.float64)  # items new in validation count one click
+        weight = clicks**power
         mass = weight * np.diff(edges)
-        return cls(edges, weight / mass.sum(), (np.cumsum(mass) - mass) / mass.sum())
+        return cls(edges, clicks, weight / mass.sum(), (np.cumsum(mass) - mass) / mass.sum())
 
     @classmethod
     def of(cls, dataset: Dataset, power: float) -> "Popularity":
@@ -36,6 +38,9 @@ class Popularity(NamedTuple):
                 if seen == items:
                     break
         return cls.from_runs(np.concatenate([*starts, [items]]), np.concatenate(counts), power)
+
+    def run_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.edges, rows, "right") - 1
 
     def draw(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """One row from each of `count` equal slices of the distribution: unbiased, with less variance."""

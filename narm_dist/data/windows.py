@@ -1,34 +1,50 @@
 """Lays histories out for the encoder, so that those with the same start are read once."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
-from narm_dist.data.histories import ROWS
-from narm_dist.records import Histories, Windows
+from narm_dist.data.sessions import ROWS
+from narm_dist.records import Future, Histories, Windows
 
 
-def lay_out(histories: Histories, targets: int = 0, positions: int = 0) -> tuple[np.ndarray, Windows]:
-    """Returns the row to read at each position, and the windows over them.
+def lay_out(histories: Histories, targets: int = 0, positions: int = 0) -> Windows:
+    """The result is padded to `targets`, and to `positions` if it fits, since a CUDA graph needs fixed shapes.
 
-    The result is padded to `targets`, and to `positions` if it fits, since a CUDA graph needs fixed shapes.
     Each padding position is a one-click window that no history ends in. There is always at least one position.
     """
-    clicks, end, span = (np.ascontiguousarray(field, np.int32) for field in histories)
-    windows = Windows(*_lay_out(clicks, end, span, max(targets, len(end)), max(positions, 1)))
-    return windows.rows, windows
+
+    def over(values: np.ndarray) -> Windows:
+        clicks, end, span = (np.ascontiguousarray(array, np.int32) for array in (values, *histories[1:3]))
+        return Windows(*_lay_out(clicks, end, span, max(targets, len(end)), max(positions, 1)))
+
+    windows = over(histories.clicks)
+    return windows if histories.opens is None else windows._replace(opens=over(histories.opens).rows)
+
+
+def lay_out_backwards(futures: Histories, targets: int = 0, positions: int = 0) -> Future:
+    """Each run of clicks from its last to its first. Some runs may be empty."""
+    filled = np.flatnonzero(futures.span)[::-1]
+    end, span = futures.end[filled], futures.span[filled]
+    windows = lay_out(Histories(futures.clicks[::-1], len(futures.clicks) - end + span, span), 0, positions)
+    at = np.zeros(max(targets, futures.size), np.int32)
+    exists = np.zeros(len(at), np.float32)
+    at[filled], exists[filled] = windows.at, 1
+    return Future(windows._replace(at=at), exists)
 
 
 @numba.njit((ROWS, ROWS, ROWS, numba.int64, numba.int64), cache=True, nogil=True)
 def _lay_out(
     clicks: np.ndarray, end: np.ndarray, span: np.ndarray, targets: int, positions: int
-) -> tuple[np.ndarray, ...]:
+) -> tuple[Any, ...]:
     # Where a window opens cannot be predicted, so these loops do arithmetic on it instead of branching.
     at = np.zeros(targets, np.int32)
-    used, longest, last_end, last_span = 0, 1, -1, 0
+    used, longest, last_start, last_span = 0, 1, -1, 0
     for t in range(len(end)):
-        extends = (end[t] == last_end + 1) & (span[t] == last_span + 1)
+        extends = (end[t] - span[t] == last_start) & (span[t] >= last_span)
         used += span[t] - extends * last_span
-        at[t], longest, last_end, last_span = used - 1, max(longest, span[t]), end[t], span[t]
+        at[t], longest, last_start, last_span = used - 1, max(longest, span[t]), end[t] - span[t], span[t]
 
     size = max(used, positions)
     rows, spans, depth = np.zeros(size, np.int32), np.zeros(size, np.int32), np.zeros(size, np.int32)

@@ -6,7 +6,8 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from narm_dist.data.histories import Sessions, every_prefix, in_parts, join
+from narm_dist.data.histories import every_prefix, in_parts
+from narm_dist.data.sessions import Sessions
 from narm_dist.evaluation.scorer import Scorer, histories_per_call, most_popular
 from narm_dist.kernels.top_k import Best
 from narm_dist.parallel.group import Group
@@ -24,14 +25,10 @@ def in_step(group: Group, parts: Iterable[Part], nothing: Part) -> Iterator[Part
         yield part
 
 
-def is_known(scorer: Scorer, clicks: np.ndarray) -> np.ndarray:
-    return (clicks >= 0) & (clicks < scorer.items)
-
-
 def questions(scorer: Scorer, sessions: Sessions, k: int) -> Iterator[Histories]:
     """In order, the cases in which the scorer knows the target and some click before it. A collective."""
-    histories = every_prefix(sessions.keep(is_known(scorer, sessions.clicks)), scorer.history)
-    return in_step(scorer.group, in_parts(histories, histories_per_call(scorer, k)), join([]))
+    histories = every_prefix(sessions.below(scorer.inputs), scorer.reading)
+    return in_step(scorer.group, in_parts(histories, histories_per_call(scorer, k)), histories.part(0, 0))
 
 
 def case_ranks(
@@ -42,7 +39,7 @@ def case_ranks(
     Clicks on items that the model does not know are skipped in a history, and are misses as targets.
     """
     listed = deepest + 1  # one more, to see a tie across the cutoff
-    known, is_case = is_known(scorer, sessions.clicks), sessions.depths() > 0
+    known, is_case = sessions.is_below(scorer.inputs), sessions.depths() > 0
     has_history = sessions.keep(known).depths() > 0
     by_click, places = np.zeros(len(known), np.int64), np.flatnonzero(known)
     cold, waiting = places[~has_history & is_case[known]], places[has_history]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from narm_dist.data.histories import Sessions
+from narm_dist.data.sessions import Sessions
 from narm_dist.evaluation.cases import NO_SESSIONS, Between, case_ranks, in_step
 from narm_dist.evaluation.intervals import LOTS, intervals, lots_of_cases
 from narm_dist.evaluation.metrics import gains, summarise
@@ -19,7 +19,7 @@ Assessment = dict[str, Any]  # docs/predicting.md lists its keys
 
 class Part(NamedTuple):
     sessions: Sessions  # every distinct item has a number of its own
-    rows: Sequence[np.ndarray]  # the same clicks as each model's rows; -1 or beyond its items where unknown
+    as_rows: Sequence[Sessions]  # the same in each model's rows; -1 or beyond its items where unknown
 
 
 def compare(
@@ -28,11 +28,11 @@ def compare(
     """A collective, like `evaluate`. Popularity is the first model's, and differences are from that model."""
     group, tallies = scorers[0].group, [Tally(scorer, cutoffs, between) for scorer in scorers]
     cases = np.zeros(LOTS, np.int64)
-    for sessions, rows in in_step(group, parts, Part(NO_SESSIONS, [NO_SESSIONS.clicks] * len(scorers))):
-        kinds, lots = kinds_of_cases(sessions, rows[0], scorers[0].items), lots_of_cases(sessions)
+    for sessions, as_rows in in_step(group, parts, Part(NO_SESSIONS, [NO_SESSIONS] * len(scorers))):
+        kinds, lots = kinds_of_cases(sessions, as_rows[0].clicks, scorers[0].items), lots_of_cases(sessions)
         cases += np.bincount(lots, minlength=LOTS)
-        for tally, own in zip(tallies, rows, strict=True):
-            tally.add(sessions._replace(clicks=own), kinds, lots)
+        for tally, own in zip(tallies, as_rows, strict=True):
+            tally.add(own, kinds, lots)
     for counts in (cases, *(counts for tally in tallies for counts in tally.counts())):
         group.sum(torch.from_numpy(counts))
     if not cases.any():

@@ -11,7 +11,7 @@ from torch import Tensor
 from narm_dist.evaluation.scorer import Scorer
 from narm_dist.kernels.top_k import Best
 from narm_dist.parallel.group import Group
-from narm_dist.records import Histories
+from narm_dist.records import Histories, Reading
 
 DEPTH = 100  # of each list that takes part. It is fixed, so that a longer answer begins with the shorter one
 
@@ -50,8 +50,13 @@ class Hybrid:
         return self.network.items
 
     @property
-    def history(self) -> int:
-        return max(self.network.history, self.baseline.history)
+    def inputs(self) -> int:
+        return self.items
+
+    @property
+    def reading(self) -> Reading:
+        ours = self.network.reading
+        return ours._replace(history=max(ours.history, self.baseline.reading.history))
 
     def top_k(self, histories: Histories, k: int) -> Best:
         return self.dial(histories, k)(self.weight)
@@ -65,7 +70,9 @@ class Hybrid:
         """The network's scores are logits, and the baseline's are votes."""
 
         def ask(scorer: Scorer, depth: int) -> Best:
-            best = scorer.top_k(histories._replace(span=np.minimum(histories.span, scorer.history)), depth)
+            best = scorer.top_k(
+                histories._replace(span=np.minimum(histories.span, scorer.reading.history)), depth
+            )
             # In float64, votes that differ by the smallest step still do so as shares.
             return Best(best.scores.cpu().double(), best.rows.cpu())
 

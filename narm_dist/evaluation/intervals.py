@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from narm_dist.data.histories import Sessions
+from narm_dist.data.sessions import Sessions
 
 # Sessions are dealt round these many lots, and lots are resampled, so memory does not grow with the data.
 LOTS = 4096

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from narm_dist.data.histories import Sessions
+from narm_dist.data.sessions import Sessions
 from narm_dist.evaluation.cases import NO_SESSIONS, Between, case_ranks, in_step
 from narm_dist.evaluation.scorer import Scorer
 

@@ -14,7 +14,7 @@ from narm_dist.kernels.top_k import Best
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.table import Table
 from narm_dist.parallel.transfer import upload
-from narm_dist.records import Histories
+from narm_dist.records import Histories, Reading
 
 
 class Scorer(Protocol):
@@ -23,11 +23,14 @@ class Scorer(Protocol):
 
     @property
     def items(self) -> int:
-        """The model knows the table rows below this."""
+        """The model can recommend the table rows below this."""
 
     @property
-    def history(self) -> int:
-        """The most clicks that a prediction reads."""
+    def inputs(self) -> int:
+        """It can read clicks on the rows below this. Past `items`, those have features and nothing else."""
+
+    @property
+    def reading(self) -> Reading: ...
 
     def top_k(self, histories: Histories, k: int) -> Best:
         """Every worker in the group must call this together, with its own histories or with none."""
@@ -36,7 +39,7 @@ class Scorer(Protocol):
 def histories_per_call(scorer: Scorer, k: int) -> int:
     """As many as keep the device busy, in memory that the history length and k cannot inflate."""
     most = 4096 if scorer.group.device.type == "cpu" else 32768
-    return max(1, min(most, 32 * most // scorer.history, 256 * most // (k * scorer.group.size)))
+    return max(1, min(most, 32 * most // scorer.reading.history, 256 * most // (k * scorer.group.size)))
 
 
 def most_popular(scorer: Scorer, k: int) -> Best:
@@ -57,8 +60,12 @@ class NeuralScorer:
         return self.table.group
 
     @property
-    def history(self) -> int:
-        return self.encoder.history
+    def inputs(self) -> int:
+        return self.table.items if self.encoder.feature_width else self.items
+
+    @property
+    def reading(self) -> Reading:
+        return self.encoder.config.reading
 
     def top_k(self, histories: Histories, k: int) -> Best:
         return self.dial(histories, k)(self.repeat_bias)
@@ -66,9 +73,9 @@ class NeuralScorer:
     @torch.no_grad()
     def dial(self, histories: Histories, k: int) -> Callable[[float], Best]:
         """The lists for any `repeat_bias`."""
-        rows, windows = lay_out(histories)
-        route, windows = upload((self.table.route(rows), windows), self.group.device)
-        queries, repeats = self.encoder.eval()(self.table.lookup(route), windows)
+        windows = lay_out(histories)
+        route, windows = upload((self.table.route(windows.rows), windows), self.group.device)
+        queries, repeats, _ = self.encoder.eval()(self.table.lookup(route), windows)
         if repeats is None:
             best = self.table.top_k(queries, min(k, self.items), self.encoder.outputs, self.items)
             return lambda _: best

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from narm_dist.data.histories import Sessions
+from narm_dist.data.sessions import Sessions
 
 LONGEST_PREFIXES = (1, 2, 3, 5, 10, 20)
 TOP_SHARES = (0.01, 0.1, 0.5, 1.0)

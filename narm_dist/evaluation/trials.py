@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import torch
 
-from narm_dist.data.histories import Sessions
+from narm_dist.data.sessions import Sessions
 from narm_dist.evaluation.cases import NO_SESSIONS, Between, in_step, questions, ranks
 from narm_dist.evaluation.scorer import Scorer
 from narm_dist.kernels.top_k import Best

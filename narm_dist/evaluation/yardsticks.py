@@ -2,8 +2,8 @@
 
 from narm_dist.baselines import Index, build_baseline
 from narm_dist.config import Config, load_config
+from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset
-from narm_dist.data.histories import read_split
 from narm_dist.evaluation.assembly import read_index
 from narm_dist.evaluation.cases import Between
 from narm_dist.evaluation.comparison import Assessment, Part, compare
@@ -28,8 +28,8 @@ def compare_on_test(
         index = read_index(nearest, dataset, config.learns_through)
         assert index is not None
         scorers["item-knn"] = build_baseline(nearest.baseline, index, group)
-    sessions = read_split(dataset, "test", group.rank, group.size)
-    parts = (Part(part, [part.clicks] * len(scorers)) for part in sessions)
+    sessions = read_split(dataset, "test", group.rank, group.size, scorer.reading.columns)
+    parts = (Part(part, [part] * len(scorers)) for part in sessions)
     return dict(
         zip(scorers, compare(list(scorers.values()), parts, config.evaluation.cutoffs, between), strict=True)
     )

@@ -1,16 +1,29 @@
-"""What the training step needs from a loss."""
+"""What the training step needs from a loss, and how one hands its gradients to autograd ready-made."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
-import numpy as np
+import torch
 from torch import Tensor
 
 from narm_dist.records import Batch
 
 
 class Objective(Protocol):
-    def negatives(self, seed: tuple[int, ...]) -> np.ndarray:
-        """The table rows that a step scores beside its targets; the same on every worker."""
-
     def __call__(self, queries: Tensor, candidates: Tensor, batch: Batch) -> Tensor:
         """This worker's part of the step's loss. `candidates` holds the output vectors of `batch.candidates`."""
+
+
+class Known(torch.autograd.Function):
+    """A scalar, whose gradients for `inputs` come from a function. They are scaled in place."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, value: Tensor, gradients: Callable[[], tuple[Tensor, ...]], *inputs: Tensor
+    ) -> Tensor:
+        ctx.gradients = gradients
+        return value.view_as(value)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *(gradient.mul_(upstream[0]) for gradient in ctx.gradients())

@@ -5,14 +5,12 @@ The kernels find the gradients while the scores are at hand, so both losses hand
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from narm_dist.data.popularity import Popularity
 from narm_dist.kernels.softmax import Sample, Softmax, softmax_gradients
+from narm_dist.objectives.objective import Known
 from narm_dist.parallel.table import Table
 from narm_dist.records import Batch
 
@@ -20,19 +18,18 @@ from narm_dist.records import Batch
 class FullSoftmax:
     """Exact. Every worker scores all the step's queries against its own shard."""
 
-    def __init__(self, table: Table, outputs: Callable[[Tensor], Tensor], dtype: torch.dtype) -> None:
-        self.table, self.outputs, self.dtype = table, outputs, dtype
+    def __init__(
+        self, table: Table, items: int, outputs: Callable[[Tensor], Tensor], dtype: torch.dtype
+    ) -> None:
+        self.table, self.items, self.outputs, self.dtype = table, items, outputs, dtype
         self.side_stream = torch.cuda.Stream(table.group.device) if table.shard.is_cuda else None
-
-    def negatives(self, seed: tuple[int, ...]) -> np.ndarray:
-        return np.empty(0, np.int32)
 
     def __call__(self, queries: Tensor, candidates: Tensor, batch: Batch) -> Tensor:
         table, group, weights = self.table, self.table.group, batch.weights
         with self.aside():
-            items = self.outputs(table.whole_shard())
+            items = self.outputs(table.whole_shard(self.items))
         with torch.no_grad():
-            all_queries, all_weights, largest_shard = queries, weights, -(-table.items // group.size)
+            all_queries, all_weights, largest_shard = queries, weights, -(-self.items // group.size)
             if group.size > 1:
                 gathered = group.gather(torch.cat([queries, weights[:, None]], 1))
                 all_queries, all_weights = gathered[:, :-1], gathered[:, -1]
@@ -68,60 +65,28 @@ class FullSoftmax:
         main.wait_stream(self.side_stream)
 
 
-class SampledSoftmax:
-    """The target against negatives that the whole step shares.
-
-    Each negative's score is lowered by the log of how often it is expected in the sample (logQ), and one that
-    is the target itself is skipped. The normaliser is then an unbiased estimate of the full one.
-    """
-
-    def __init__(self, popularity: Popularity, count: int, device: torch.device, dtype: torch.dtype) -> None:
-        self.popularity, self.count, self.dtype = popularity, count, dtype
-        self.run_ends = torch.tensor(popularity.edges[1:], dtype=torch.int32, device=device)
-        self.run_bias = torch.tensor(-np.log(count * popularity.chance), dtype=torch.float32, device=device)
-
-    def negatives(self, seed: tuple[int, ...]) -> np.ndarray:
-        return self.popularity.draw(self.count, np.random.default_rng(seed))
-
-    def __call__(self, queries: Tensor, candidates: Tensor, batch: Batch) -> Tensor:
-        sizes, weights = [len(queries), self.count], batch.weights
-        with torch.no_grad():
-            (targets, negatives), (target_rows, rows) = candidates.split(sizes), batch.candidates.split(sizes)
-            sample = Sample(
-                self.run_bias[torch.searchsorted(self.run_ends, rows, right=True)], rows, target_rows
+def sampled_softmax(dtype: torch.dtype, queries: Tensor, candidates: Tensor, batch: Batch) -> Tensor:
+    """The target against negatives that the whole step shares, but for any that is the target itself."""
+    sizes, weights = [len(queries), len(batch.bias)], batch.weights
+    with torch.no_grad():
+        (targets, negatives), (target_rows, rows) = candidates.split(sizes), batch.candidates.split(sizes)
+        positives = torch.linalg.vecdot(queries, targets)
+        if batch.target_bias is not None:
+            positives += batch.target_bias
+        normalisers, d_queries, item_gradient = softmax_gradients(
+            Softmax(
+                queries,
+                negatives,
+                weights,
+                lambda own, part: own.logaddexp(positives[part]),
+                dtype,
+                Sample(batch.bias, rows, target_rows),
             )
-            positives = torch.linalg.vecdot(queries, targets)
-            normalisers, d_queries, item_gradient = softmax_gradients(
-                Softmax(
-                    queries,
-                    negatives,
-                    weights,
-                    lambda own, part: own.logaddexp(positives[part]),
-                    self.dtype,
-                    sample,
-                )
-            )
-            losses = normalisers - positives
-            d_positives = (weights * (-losses).expm1())[:, None]
+        )
+        losses = normalisers - positives
+        d_positives = (weights * (-losses).expm1())[:, None]
 
-        def gradients() -> tuple[Tensor, Tensor]:
-            return d_queries.addcmul_(d_positives, targets), torch.cat(
-                [d_positives * queries, item_gradient()]
-            )
+    def gradients() -> tuple[Tensor, Tensor]:
+        return d_queries.addcmul_(d_positives, targets), torch.cat([d_positives * queries, item_gradient()])
 
-        return Known.apply(weights @ losses, gradients, queries, candidates)
-
-
-class Known(torch.autograd.Function):
-    """A scalar, whose gradients for `inputs` come from a function. They are scaled in place."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, value: Tensor, gradients: Callable[[], tuple[Tensor, ...]], *inputs: Tensor
-    ) -> Tensor:
-        ctx.gradients = gradients
-        return value.view_as(value)
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient.mul_(upstream[0]) for gradient in ctx.gradients())
+    return Known.apply(weights @ losses, gradients, queries, candidates)

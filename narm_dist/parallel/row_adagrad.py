@@ -8,8 +8,6 @@ from torch import Tensor
 from narm_dist.kernels.rows import add_rows
 from narm_dist.parallel.table import Table
 
-EPSILON = 1e-12  # where the accumulators start
-
 
 class RowGradient(NamedTuple):
     # In the shard; None for all of it. Where a place recurs, only one of its rows is not zero.
@@ -19,9 +17,9 @@ class RowGradient(NamedTuple):
 
 
 class RowAdagrad:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, start: float) -> None:
         self.table = table
-        self.accumulators = table.shard.new_full((len(table.shard),), EPSILON)
+        self.accumulators = table.shard.new_full((len(table.shard),), start)
         self._claims = table.shard.new_empty(len(table.shard), dtype=torch.int32)
 
     def collect(self) -> RowGradient:
@@ -54,8 +52,7 @@ class RowAdagrad:
 
 
 def _gradient(leaf: Tensor) -> Tensor:
-    assert leaf.grad is not None
-    return leaf.grad
+    return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
 
 
 def _join(tensors: list[Tensor]) -> Tensor:

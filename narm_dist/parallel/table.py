@@ -1,5 +1,6 @@
 """The item table, partitioned by row. Row r lives on worker r % W, which spreads the popular items."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -63,11 +64,17 @@ class Table:
             return vectors
         return take_rows(Exchange.apply(vectors, self.group, route.send, route.receive), route.order)
 
-    def whole_shard(self) -> Tensor:
-        """For a loss over every item. The shard then gets a dense gradient."""
+    def whole_shard(self, limit: int) -> Tensor:
+        """For a loss over all the rows `0:limit`. The shard then gets a dense gradient."""
         if self.read_shard is None:
             self.read_shard = self.shard.detach().requires_grad_()
-        return self.read_shard
+        return self.read_shard if limit == self.items else self.read_shard[: self.rows_below(limit)]
+
+    def narrowed(self, width: int) -> "Table":
+        """A view of the first columns."""
+        view = copy.copy(self)
+        view.width, view.shard = width, self.shard[:, :width]
+        return view
 
     def top_k(self, queries: Tensor, k: int, outputs: Callable[[Tensor], Tensor], limit: int) -> Best:
         """Each query's best k of the rows `0:limit`, scored against `outputs(vectors)`. A collective."""

@@ -14,3 +14,12 @@ SLICE_TITLES = {
 def with_interval(result: Mapping[str, Any], key: str, sign: str = "") -> str:
     value, low, high = (f"{100 * share:{sign}.2f}" for share in (result[key], *result["intervals"][key]))
     return f"{value} [{low}, {high}]"
+
+
+NETWORKS = {
+    "narm": "NARM",
+    "gru": "GRU4Rec",
+    "parallel": "Parallel RNN",
+    "hierarchical": "HGRU4Rec",
+    "mean": "Matrix factorisation",
+}

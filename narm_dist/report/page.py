@@ -6,7 +6,7 @@ from typing import Any
 
 from narm_dist.config import Config
 from narm_dist.report.charts import bar_chart, line_chart
-from narm_dist.report.labels import METRICS, SLICE_TITLES, with_interval
+from narm_dist.report.labels import METRICS, NETWORKS, SLICE_TITLES, with_interval
 
 Document = Mapping[str, Any]
 STYLE = """
@@ -51,11 +51,8 @@ def report_page(name: str, config: Config, metrics: Document) -> str:
 def _description(config: Config) -> str:
     if not config.has_network:
         return f"The {config.baseline.kind} baseline"
-    return (
-        "NARM"
-        if config.hybrid.form == "none"
-        else f"A {config.hybrid.form} hybrid of NARM and {config.baseline.kind}"
-    )
+    network, form = NETWORKS[config.model.encoder], config.hybrid.form
+    return network if form == "none" else f"A {form} hybrid of {network} and {config.baseline.kind}"
 
 
 def _test(comparison: Document | None, k: int) -> str:

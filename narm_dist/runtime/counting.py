@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from narm_dist.config import Config
+from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset
-from narm_dist.data.histories import read_split
 from narm_dist.evaluation.assembly import assemble, read_index
 from narm_dist.evaluation.metrics import evaluate
 from narm_dist.events import Progress, Report

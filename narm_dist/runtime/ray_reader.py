@@ -12,26 +12,26 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import ray
 from ray.data import Datasource, ReadTask, TaskPoolStrategy
 from ray.data.block import BlockMetadata
 
-from narm_dist.data.plan import Piece, load_piece
+from narm_dist.data.pieces import Piece, load_piece
 from narm_dist.errors import NarmError
 from narm_dist.records import Histories
 
 TASK_TARGETS = 2_000_000
 BUFFER_BYTES = 512 << 20
+OWN = Histories._fields.index("future")  # the fields that are arrays
 
 
-def read_with_ray(pieces: Iterator[Piece], history: int, *, tasks: int) -> Generator[Histories, None, None]:
+def read_with_ray(pieces: Iterator[Piece], *, tasks: int) -> Generator[Histories, None, None]:
     """The worker reads each stream's first piece itself, and trains on those while Ray Data takes seconds to start."""
     listed = list(pieces)
     first = len({piece.stream for piece in listed})
-    loaded = deque(load_piece(piece, history) for piece in listed[:first])
-    with closing(_streamed(listed[first:], history, tasks)) as rest, ThreadPoolExecutor(1) as pool:
+    loaded = deque(load_piece(piece) for piece in listed[:first])
+    with closing(_streamed(listed[first:], tasks)) as rest, ThreadPoolExecutor(1) as pool:
         starting = pool.submit(list, islice(rest, 1 if listed[first:] else 0))
         while loaded:
             yield loaded.popleft()
@@ -39,14 +39,14 @@ def read_with_ray(pieces: Iterator[Piece], history: int, *, tasks: int) -> Gener
         yield from rest
 
 
-def _streamed(pieces: list[Piece], history: int, tasks: int) -> Generator[Histories, None, None]:
+def _streamed(pieces: list[Piece], tasks: int) -> Generator[Histories, None, None]:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.execution_options.preserve_order = True
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=BUFFER_BYTES
     )
-    source = PieceSource(pieces, history)
+    source = PieceSource(pieces)
     # No CPU is reserved: the workers may hold every one, and reading would then never start.
     stream = ray.data.read_datasource(
         source, num_cpus=0, compute=TaskPoolStrategy(size=tasks), override_num_blocks=len(source.groups)
@@ -54,15 +54,15 @@ def _streamed(pieces: list[Piece], history: int, tasks: int) -> Generator[Histor
     try:
         for table in stream.iter_batches(batch_size=None, batch_format="pyarrow"):
             for row in range(table.num_rows):
-                yield Histories(*(table[field][row].values.to_numpy() for field in Histories._fields))
+                yield _from_columns([column[row].values for column in table.columns])
     except ray.exceptions.RayTaskError as error:
         raise error.cause if isinstance(error.cause, NarmError) else error from None
 
 
 class PieceSource(Datasource):
-    def __init__(self, pieces: list[Piece], history: int) -> None:
+    def __init__(self, pieces: list[Piece]) -> None:
         super().__init__()
-        self.history, self.groups, targets = history, list[list[Piece]](), TASK_TARGETS
+        self.groups, targets = list[list[Piece]](), TASK_TARGETS
         for piece in pieces:
             if targets >= TASK_TARGETS:
                 self.groups.append([])
@@ -75,16 +75,20 @@ class PieceSource(Datasource):
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ReadTask]:
         return [
-            ReadTask(partial(_load, group, self.history), BlockMetadata(len(group), None, None, None))
+            ReadTask(partial(_load, group), BlockMetadata(len(group), None, None, None))
             for group in self.groups
         ]
 
 
-def _load(pieces: list[Piece], history: int) -> Iterator[pa.Table]:
-    """A row for each piece."""
-    columns = zip(*(load_piece(piece, history) for piece in pieces), strict=True)
-    lists = [
-        pa.ListArray.from_arrays(np.cumsum([0, *map(len, arrays)]), np.concatenate(arrays))
-        for arrays in columns
-    ]
-    yield pa.table(lists, names=list(Histories._fields))
+def _load(pieces: list[Piece]) -> Iterator[pa.Table]:
+    """A row for each piece, and a column for each array that its histories may have."""
+    loaded = map(load_piece, pieces)
+    rows = ((*histories[:OWN], *(histories.future or [None] * 3)[:3]) for histories in loaded)
+    columns = [pa.array(arrays, pa.list_(pa.int32())) for arrays in zip(*rows, strict=True)]
+    yield pa.table(columns, names=list(map(str, range(len(columns)))))
+
+
+def _from_columns(columns: list[pa.Array | None]) -> Histories:
+    arrays: list[Any] = [None if column is None else column.to_numpy() for column in columns]
+    future = None if arrays[OWN] is None else Histories(*arrays[OWN:])
+    return Histories(*arrays[:OWN])._replace(future=future)

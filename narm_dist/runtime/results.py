@@ -44,7 +44,7 @@ class Results:
             test = {key: comparison["model"][key] for key in ("cases", *gains(config.evaluation.cutoffs))}
         with stage("saving"):
             self.run.check_lease()
-            save_model(self.run.model, network, index, self.group, config, dataset.vocabulary)
+            save_model(self.run.model, network, index, self.group, config, dataset)
         metrics = {"test": test, **summary(), "comparison": comparison, "stage_seconds": stage.seconds}
         if self.group.rank == 0:
             self.run.check_lease()

@@ -7,7 +7,7 @@ from typing import Any
 
 from upath import UPath
 
-from narm_dist.config import FREE_TO_CHANGE, Config
+from narm_dist.config import FREE_TO_CHANGE, Config, default_settings
 from narm_dist.errors import NarmError
 from narm_dist.events import Report
 from narm_dist.runtime.lease import Lease, leased
@@ -34,6 +34,10 @@ class RunFolder:
     @property
     def checkpoints(self) -> UPath:
         return self.path / "checkpoints"
+
+    @property
+    def arranged(self) -> UPath:
+        return self.path / "arranged"
 
     @property
     def log(self) -> UPath:
@@ -73,8 +77,8 @@ class RunFolder:
                 self.check_lease()
                 saved = (self.checkpoints / name / "checkpoint.json" for name in names_in(self.checkpoints))
                 if not (names_in(self.model) or any(manifest.exists() for manifest in saved)):
-                    remove(self.checkpoints)
-                    remove(self.path / MANIFEST)
+                    for own in (self.checkpoints, self.arranged, self.path / MANIFEST):
+                        remove(own)
             raise
 
     def check_lease(self) -> None:
@@ -92,12 +96,12 @@ class RunFolder:
 
     def _check_settings(self, config: Config) -> None:
         if manifest := self._read(MANIFEST):
-            now, earlier = config.flat(), manifest["settings"]
+            now, earlier = config.flat(), {**default_settings(), **manifest["settings"]}
             free = (*FREE_TO_CHANGE, EPOCHS) if now[EPOCHS] > earlier[EPOCHS] else FREE_TO_CHANGE
-            changed = [key for key in now if key not in free and earlier.get(key) != now[key]]
+            changed = [key for key in now if key not in free and earlier[key] != now[key]]
             if changed:
                 raise self._taken(
-                    "; ".join(f"its {key} is {earlier.get(key)}, not {now[key]}" for key in changed)
+                    "; ".join(f"its {key} is {earlier[key]}, not {now[key]}" for key in changed)
                 )
         # File managers and an interrupted `prepare` leave hidden files. MANIFEST may have appeared just now.
         elif others := sorted(

@@ -10,16 +10,19 @@ from typing import Any
 import torch
 
 from narm_dist.config import Config
+from narm_dist.data.arrangement import as_arranged
 from narm_dist.data.dataset import Dataset
+from narm_dist.data.item_features import ItemFeatures
 from narm_dist.data.popularity import Popularity
 from narm_dist.errors import Stopped
 from narm_dist.events import Report, Workers, note
 from narm_dist.parallel.group import Group
 from narm_dist.runtime.results import Results
 from narm_dist.runtime.run_folder import RunFolder
-from narm_dist.training.checkpoints import Checkpoints
+from narm_dist.training.checkpoints import Checkpoint, Checkpoints
 from narm_dist.training.choices import choose, with_choices
 from narm_dist.training.engine import TorchEngine
+from narm_dist.training.feature_columns import fill_features
 from narm_dist.training.feed import Reader, read_in_threads
 from narm_dist.training.learner import Learner, MakeEngine
 from narm_dist.training.loop import Loop
@@ -51,7 +54,7 @@ def work(
     started = time.perf_counter()
     report(Workers(kind="workers", count=group.size))
     checkpoints = Checkpoints(run.checkpoints, group, config, report, run.check_lease)
-    last = checkpoints.newest()
+    last, dataset = checkpoints.newest(), as_arranged(dataset, run.arranged)
     items, hardware = dataset.known_items("validation"), Hardware.of(group.device)
     earlier = last.manifest["chosen"] if last else {}
     own_choices = choose(config, items, dataset.targets("train"), hardware, earlier)
@@ -63,11 +66,9 @@ def work(
     with explaining_shortage(Size(config, items, hardware, group.size)):
         if group.device.type == "cpu":
             warm_up(config)
-        popularity = Popularity.of(dataset, config.loss.popularity_power)
-        learner = Learner(config, popularity, group, make_engine, last.encoder_weights() if last else None)
         if last:
             report(note(f"Resuming from {last.folder}"))
-            last.restore(learner)
+        learner = start_learner(config, dataset, group, make_engine, last)
         position = last.position if last else Position()
         loop = Loop(config, dataset, learner, read, report, checkpoints, stop_asked, position)
         loop.stages.add("starting", time.perf_counter() - started)
@@ -87,6 +88,20 @@ def work(
         )
     if group.rank == 0:
         checkpoints.thin_out(position)
+
+
+def start_learner(
+    config: Config, dataset: Dataset, group: Group, make_engine: MakeEngine, last: Checkpoint | None = None
+) -> Learner:
+    popularity, model = Popularity.of(dataset, config.loss.popularity_power), config.model
+    features = ItemFeatures(dataset, model.feature_width) if model.reads_features else None
+    weights, rows = last.encoder_weights() if last else None, features.rows if features else 0
+    learner = Learner(config, popularity, group, make_engine, weights, rows)
+    if last:
+        last.restore(learner)
+    elif features:
+        fill_features(learner.table, features, model.embedding)
+    return learner
 
 
 def _summary(position: Position, group: Group) -> dict[str, Any]:

@@ -13,11 +13,12 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from narm_dist.config import MAX_K
-from narm_dist.data.histories import Sessions, in_parts, whole_sessions
+from narm_dist.data.histories import in_parts, whole_sessions
+from narm_dist.data.sessions import Sessions
 from narm_dist.errors import NarmError
 from narm_dist.evaluation.scorer import Scorer, histories_per_call, most_popular
+from narm_dist.serving.questions import ItemId, Moment, as_batch, texts
 
-ItemId = Any  # text or an integer, as in the training log
 LISTED_AT_ONCE = 1 << 22
 
 
@@ -29,18 +30,38 @@ class Recommendations(NamedTuple):
 class Model:
     """Unknown items in a session are skipped. A session with no known item gets the most clicked ones."""
 
-    def __init__(self, scorer: Scorer, item_ids: pa.Array) -> None:
-        self.scorer, self.item_ids = scorer, item_ids
+    def __init__(self, scorer: Scorer, item_ids: pa.Array, input_ids: pa.Array) -> None:
+        self.scorer, self.item_ids, self.input_ids = scorer, item_ids, input_ids
 
-    def recommend(self, items: Sequence[ItemId], k: int = 20) -> Recommendations:
-        """The k likeliest next clicks after `items`, which are in click order."""
-        return self.recommend_many([items], k)[0]
+    def recommend(
+        self,
+        items: Sequence[ItemId],
+        k: int = 20,
+        *,
+        times: Sequence[Moment] | None = None,
+        earlier: Sequence[Sequence[ItemId]] | None = None,
+    ) -> Recommendations:
+        """The k likeliest next clicks after `items`, which are in click order.
 
-    def recommend_many(self, sessions: Iterable[Sequence[ItemId]], k: int = 20) -> list[Recommendations]:
-        lists = pa.array([_texts(items) for items in sessions], pa.list_(pa.string()))
+        A model with dwell-time boosting reads the clicks' `times`, and a hierarchical one the user's `earlier`
+        sessions, oldest first. Other models ignore them.
+        """
+        each: dict[str, Any] = {
+            name: [given] for name, given in (("times", times), ("earlier", earlier)) if given is not None
+        }
+        return self.recommend_many([items], k, **each)[0]
+
+    def recommend_many(
+        self,
+        sessions: Iterable[Sequence[ItemId]],
+        k: int = 20,
+        *,
+        times: Iterable[Sequence[Moment]] | None = None,
+        earlier: Iterable[Sequence[Sequence[ItemId]]] | None = None,
+    ) -> list[Recommendations]:
         return [
             Recommendations(*answer)
-            for items, scores in self._answers(lists, k)
+            for items, scores in self._answers(as_batch(sessions, times, earlier), k)
             for answer in zip(items.to_pylist(), scores.to_pylist(), strict=True)
         ]
 
@@ -65,7 +86,7 @@ class Model:
         return written
 
     def unknown(self, items: Sequence[ItemId]) -> list[ItemId]:
-        rows = self.rows(pa.array(_texts(items), pa.string()))
+        rows = self.rows(pa.array(texts(items), pa.string()))
         return [item for item, row in zip(items, rows, strict=True) if row < 0]
 
     def rows(self, ids: pa.Array) -> np.ndarray:
@@ -77,17 +98,18 @@ class Model:
         row_of[places.drop_null().to_numpy()] = pc.indices_nonzero(places.is_valid()).to_numpy()
         return row_of[asked.indices.to_numpy()]
 
-    def sessions(self, lists: pa.ListArray) -> Sessions:
-        return Sessions.from_arrow(lists, self.rows)
+    def sessions(self, batch: pa.RecordBatch) -> Sessions:
+        columns = [name for name in self.scorer.reading.columns if name in batch.column_names]
+        return Sessions.from_batch(batch.select(columns), self.rows)
 
     @cached_property
     def _texts(self) -> pa.Array:
-        return self.item_ids.cast(pa.large_string())
+        return pa.concat_arrays([ids.cast(pa.large_string()) for ids in (self.item_ids, self.input_ids)])
 
     def _tables(self, sessions: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.Table]:
         for batch in sessions:
             done = 0
-            for items, scores in self._answers(batch["items"], k):
+            for items, scores in self._answers(batch, k):
                 yield pa.table(
                     {
                         "session_id": batch["session_id"].slice(done, len(items)),
@@ -97,34 +119,22 @@ class Model:
                 )
                 done += len(items)
 
-    def _answers(self, lists: pa.ListArray, k: int) -> Iterator[tuple[pa.ListArray, pa.ListArray]]:
+    def _answers(self, batch: pa.RecordBatch, k: int) -> Iterator[tuple[pa.ListArray, pa.ListArray]]:
         """Items and scores for consecutive slices of the sessions."""
         if not (isinstance(k, numbers.Integral) and 1 <= k <= MAX_K):
             raise NarmError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
         scorer = self.scorer
-        for start in range(0, len(lists), LISTED_AT_ONCE // k):
-            sessions = self.sessions(lists.slice(start, LISTED_AT_ONCE // k))
-            sessions = sessions.keep(sessions.clicks >= 0)
+        for start in range(0, len(batch), LISTED_AT_ONCE // k):
+            sessions = self.sessions(batch.slice(start, LISTED_AT_ONCE // k)).below(scorer.inputs)
             scores, rows = (
                 field.numpy().repeat(len(sessions.lengths), 0) for field in most_popular(scorer, k)
             )
             waiting = np.flatnonzero(sessions.lengths)
             for histories in in_parts(
-                whole_sessions(sessions, scorer.history), histories_per_call(scorer, k)
+                whole_sessions(sessions, scorer.reading), histories_per_call(scorer, k)
             ):
                 these, waiting = np.split(waiting, [histories.size])
                 scores[these], rows[these] = (field.cpu().numpy() for field in scorer.top_k(histories, k))
             offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
             items = self.item_ids.take(rows.ravel())
             yield pa.ListArray.from_arrays(offsets, items), pa.ListArray.from_arrays(offsets, scores.ravel())
-
-
-def _texts(items: Sequence[ItemId]) -> list[str]:
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
-        raise NarmError(f"A session is a list of item ids, such as [{items!r}].")
-    texts = []
-    for item in items:
-        if not isinstance(item, str | numbers.Integral):
-            raise NarmError(f"An item id is text or a whole number, not {item!r}.")
-        texts.append(str(item))
-    return texts

@@ -16,6 +16,7 @@ from narm_dist import pulse
 from narm_dist.baselines import Index
 from narm_dist.checkpoint.files import TableWriting, read_table, read_tensors, snapshot, write_tensors
 from narm_dist.config import Config, load_config
+from narm_dist.data.dataset import Dataset
 from narm_dist.encoders import build_encoder
 from narm_dist.errors import NarmError
 from narm_dist.evaluation.assembly import assemble, with_untuned
@@ -24,9 +25,9 @@ from narm_dist.parallel.group import Group
 from narm_dist.parallel.table import Table
 from narm_dist.storage import PathLike, locate, names_in, read_json, remove, replacing, write_json
 
-FORMAT = 2
+FORMAT = 3
 BEFORE_FORMAT_2 = {"model.unit_inputs": False, "model.repeats": False}
-MANIFEST, ITEMS = "model.json", "items.parquet"
+MANIFEST, ITEMS, INPUTS = "model.json", "items.parquet", "inputs.parquet"
 TENSOR_FILE = re.compile(
     r"\.?(encoder|index|table-\d+)-[0-9a-f]{8}\.safetensors(\.[0-9a-f]{32})?"
 )  # or half of one
@@ -38,21 +39,24 @@ def save_model(
     index: Index | None,
     group: Group,
     config: Config,
-    vocabulary: UPath,
+    dataset: Dataset,
 ) -> None:
     """A collective. The manifest comes last, and until then the same run's earlier model stays whole."""
-    table, tensors, items = [], {}, 0
+    table, tensors, items, inputs = [], {}, 0, 0
     if network is not None:
-        writing = TableWriting(folder, network.table, {"vectors": network.table.shard}, limit=network.items)
-        table, items = writing.entries(group), network.items
+        writing = TableWriting(folder, network.table, {"vectors": network.table.shard}, limit=network.inputs)
+        table, items, inputs = writing.entries(group), network.items, network.inputs
         tensors["encoder"] = snapshot(network.encoder.state_dict())
     if index is not None:
         tensors["index"] = {name: torch.from_numpy(array) for name, array in index._asdict().items()}
         items = len(index.popular)
     if group.rank == 0:
         entries = {stem: write_tensors(folder, stem, content) for stem, content in tensors.items()}
-        _copy_ids(vocabulary, folder / ITEMS, items)
+        _copy_ids(dataset.vocabulary, folder / ITEMS, range(items))
         manifest = {"format": FORMAT, "config": with_untuned(config).model_dump(), "items": items}
+        if dataset.features and inputs > items:
+            _copy_ids(dataset.features, folder / INPUTS, range(items, inputs))
+            manifest["inputs"] = inputs
         write_json(folder / MANIFEST, manifest | entries | {"table": table})
         for name in set(names_in(folder)) - {entry["file"] for entry in [*entries.values(), *table]}:
             if TENSOR_FILE.fullmatch(name):
@@ -85,10 +89,21 @@ class SavedModel:
         return load_config(settings=BEFORE_FORMAT_2 | self.manifest["config"])
 
     def item_ids(self) -> pa.Array:
-        """The user's id of each table row."""
-        ids = read_item_ids(self.folder / ITEMS)
-        if len(ids) != self.manifest["items"]:
-            raise NarmError(f"{self.folder / ITEMS} is not this model's: it has another number of items.")
+        """The user's id of each table row that can be recommended."""
+        return self._ids(ITEMS, self.manifest["items"])
+
+    def input_ids(self) -> pa.Array:
+        """As text, those of the rows after them: items known by their features alone."""
+        count = self.rows - self.manifest["items"]
+        return self._ids(INPUTS, count) if count else pa.array([], pa.string())
+
+    @property
+    def rows(self) -> int:
+        return self.manifest.get("inputs", self.manifest["items"])
+
+    def _ids(self, name: str, count: int) -> pa.Array:
+        if len(ids := read_item_ids(self.folder / name)) != count:
+            raise NarmError(f"{self.folder / name} is not this model's: it has another number of items.")
         return ids
 
     def scorer(self, group: Group) -> Scorer:
@@ -102,9 +117,9 @@ class SavedModel:
         with torch.random.fork_rng(devices=[]):
             encoder = build_encoder(config.model)
         encoder.load_state_dict(read_tensors(self.folder, self.manifest["encoder"]))
-        table = Table(self.manifest["items"], encoder.width, group)
+        table = Table(self.rows, encoder.width, group)
         read_table(self.folder, self.manifest["table"], group, {"vectors": table.shard})
-        return NeuralScorer(encoder.to(group.device).eval(), table, table.items)
+        return NeuralScorer(encoder.to(group.device).eval(), table, self.manifest["items"])
 
 
 def read_item_ids(path: UPath) -> pa.Array:
@@ -119,15 +134,16 @@ def read_item_ids(path: UPath) -> pa.Array:
         raise NarmError(f"{path} is missing or damaged ({error}).") from None
 
 
-def _copy_ids(vocabulary: UPath, to: UPath, count: int) -> None:
+def _copy_ids(vocabulary: UPath, to: UPath, rows: range) -> None:
     with vocabulary.open("rb") as source, replacing(to) as sink:
         file = pq.ParquetFile(source)
         schema = pa.schema([file.schema_arrow.field("item_id")])
         with pq.ParquetWriter(
             sink, schema, compression="zstd", use_dictionary=False, write_page_checksum=True
         ) as writer:
+            done = 0
             for part in file.iter_batches(1 << 18, columns=["item_id"]):
                 pulse.beat()
-                if count > 0:
-                    writer.write_batch(part.slice(0, count))
-                count -= len(part)
+                if len(wanted := part[max(rows.start - done, 0) : max(rows.stop - done, 0)]):
+                    writer.write_batch(wanted)
+                done += len(part)

@@ -31,7 +31,7 @@ from narm_dist.storage import DamagedDocument, names_in, read_json, remove, writ
 from narm_dist.training.learner import Learner
 from narm_dist.training.position import Mark, Position
 from narm_dist.training.sizing import SNAPSHOT_BYTES
-from narm_dist.training.state import adam_state, load_encoder, table_columns
+from narm_dist.training.state import load_encoder, optimizer_state, table_columns
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
@@ -51,7 +51,9 @@ class Checkpoint:
 
     def restore(self, learner: Learner) -> None:
         read_table(self.folder, self.manifest["table"], learner.group, table_columns(learner))
-        load_encoder(learner, self.encoder_weights(), read_tensors(self.folder, self.manifest["adam"]))
+        saved = read_tensors(self.folder, self.manifest["adam"])
+        load_encoder(learner, self.encoder_weights(), saved)
+        learner.carried.restore(saved)
 
 
 @dataclass
@@ -116,7 +118,8 @@ class Checkpoints:
         self.latest = mark = position.mark
         manifest: dict[str, Any] = {"format": FORMAT, "time": time.time(), "epochs": self.config.train.epochs}
         manifest |= {"position": asdict(position), "chosen": self.chosen}
-        dense = {"encoder": snapshot(learner.encoder.state_dict()), "adam": snapshot(adam_state(learner))}
+        in_motion = optimizer_state(learner) | learner.carried.saved()
+        dense = {"encoder": snapshot(learner.encoder.state_dict()), "adam": snapshot(in_motion)}
         table = TableWriting(
             self.folder / str(mark), learner.table, table_columns(learner), self._spare_bytes()
         )

@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+from narm_dist.combinations import check_data
 from narm_dist.config import FREE_TO_CHANGE, Config
 from narm_dist.data.dataset import Dataset
 from narm_dist.errors import NarmError
 from narm_dist.evaluation.assembly import UNTUNED
 from narm_dist.training.length import with_epochs
 from narm_dist.training.memory import remedy
+from narm_dist.training.regimen import stages
 from narm_dist.training.sizing import Hardware, Size, pick_device
 
 STEPS_PER_EPOCH = 512  # the fewest that an automatic batch size leaves, down to the smallest batch
@@ -38,6 +40,8 @@ def choose(
 
     settle("train.device", hardware.kind, hardware.name if hardware.kind == "cuda" else "no GPU in use")
     settle("train.epochs", with_epochs(config, targets).train.epochs, f"for {targets:,} targets")
+    if len(stages(config)) > 1:
+        settle("train.lead_epochs", config.train.epochs, "as many as train.epochs")
     batch_size = _power_of_two(targets // STEPS_PER_EPOCH, *BATCH_SIZES[hardware.kind])
     settle("train.batch_size", batch_size, f"for {targets:,} targets")
     negatives = _power_of_two(items // ITEMS_PER_NEGATIVE, *NEGATIVES[hardware.kind])
@@ -45,7 +49,8 @@ def choose(
     if hardware.kind == "cuda" and hardware.has_bf16:
         settle("train.precision", "bf16", f"{hardware.name} has fast bf16")
     settle("train.precision", "fp32", f"the default on {hardware.name}")
-    settle("loss.kind", *_loss(config, items, targets, hardware))
+    if config.loss.kind == "auto":
+        settle("loss.kind", *_loss(config, items, targets, hardware))
     return config, chosen | {key: earlier[key] for key in UNTUNED if key in earlier}
 
 
@@ -59,6 +64,7 @@ def forecast(config: Config, dataset: Dataset, workers: int) -> dict[str, Any]:
         raise NarmError(
             f"There is nothing to plan: {config.baseline.kind} trains no network, and runs in one process."
         )
+    check_data(config, dataset)
     items, targets = dataset.known_items("validation"), dataset.targets("train")
     hardware = Hardware.of(pick_device(config.train.device))
     config, chosen = choose(config, items, targets, hardware, {})
@@ -84,6 +90,8 @@ def _loss(config: Config, items: int, targets: int, hardware: Hardware) -> tuple
     def size(kind: str) -> Size:
         return Size(config.changed({"loss.kind": kind}), items, hardware)
 
+    if config.loss.teacher:
+        return "sampled", "the teacher gives chances for a sample of items"
     full, sampled = size("full"), size("sampled")
     if not full.fits:
         needed = full.total / 1e9

@@ -12,8 +12,8 @@ import torch
 from narm_dist import pulse
 from narm_dist.baselines import Index
 from narm_dist.config import Config
+from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset, Split
-from narm_dist.data.histories import read_split
 from narm_dist.errors import NarmError, Stopped
 from narm_dist.evaluation.assembly import assemble, read_index
 from narm_dist.evaluation.metrics import Metrics, evaluate
@@ -72,11 +72,13 @@ class Loop:
         if not (epochs := epochs[len(at.stage) :]):
             return
         epochs[0] = epochs[0].resumed(at.steps)
-        step, passes, history = launcher(learner), self.config.train.accumulation, learner.encoder.history
-        with closing(Feed(epochs, learner.table, learner.objective, history, passes, self.read)) as feed:
+        step, passes = launcher(learner), self.config.train.accumulation
+        with closing(Feed(epochs, learner.table, learner.popularity, passes, self.read)) as feed:
             for epoch in epochs:
                 if until():
                     return
+                if epoch.afresh and not at.steps:
+                    learner.forget_gradients()
                 steps = feed.steps(epoch)
                 with closing(built_ahead(steps) if learner.group.routing else steps) as steps:
                     record = self.pass_over(epoch, steps, step)
@@ -95,7 +97,8 @@ class Loop:
                 targets, batches = next(steps, (0, ()))
             if not batches:
                 break
-            step(batches)
+            for turn in epoch.turns:
+                step(batches, turn)
             pulse.beat()
             at.steps, at.targets = at.steps + 1, at.targets + targets
             meter.steps, meter.targets = meter.steps + 1, meter.targets + targets
@@ -155,7 +158,10 @@ class Loop:
         return best
 
     def scorer(self, known_through: Split) -> NeuralScorer:
-        return NeuralScorer(self.learner.encoder, self.learner.table, self.dataset.known_items(known_through))
+        encoder = self.learner.encoder.served
+        return NeuralScorer(
+            encoder, self.learner.table.narrowed(encoder.width), self.dataset.known_items(known_through)
+        )
 
     def tune(self, record: Record) -> None:
         """Makes the choices that need the best epoch's model, whose record this is. Checkpoints then hold them."""
@@ -171,8 +177,8 @@ class Loop:
     def measure(self, split: Split, known_through: Split, index: Index | None = None) -> Metrics:
         config, group = with_choices(self.config, self.checkpoints.chosen), self.learner.group
         with self.stages(f"scoring {split}"):
-            sessions = read_split(self.dataset, split, group.rank, group.size)
             scorer = assemble(config, self.scorer(known_through), index, group)
+            sessions = read_split(self.dataset, split, group.rank, group.size, scorer.reading.columns)
             return evaluate(scorer, sessions, config.evaluation.cutoffs, self.between)
 
     def between(self) -> None:

@@ -1,7 +1,7 @@
 """What to tell a user whose run does not fit in memory."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -31,8 +31,11 @@ def remedy(size: Size) -> str:
     config = size.config
 
     def first_fitting(key: str, values: list[Any]) -> list[str]:
-        fitting = (value for value in values if replace(size, config=config.changed({key: value})).fits)
-        return [f"--set {key}={value}" for value in fitting][:1]
+        for value in values:
+            with suppress(NarmError):  # the other settings may rule it out
+                if replace(size, config=config.changed({key: value})).fits:
+                    return [f"--set {key}={value}"]
+        return []
 
     if size.fits:
         passes = 2 * config.train.accumulation

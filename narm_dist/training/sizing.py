@@ -7,7 +7,7 @@ import psutil
 import torch
 
 from narm_dist.config import Config
-from narm_dist.encoders import build_encoder
+from narm_dist.encoders import build_for_training
 from narm_dist.errors import NarmError
 
 SNAPSHOT_BYTES = 512 << 20  # the most of its shard that a CPU worker copies, to train on while it is written
@@ -65,11 +65,16 @@ class Size:
     def widths(self) -> tuple[int, int, int]:
         """Of a table row, of a query, and the number of weights in the encoder."""
         with torch.device("meta"):
-            encoder = build_encoder(self.config.model)
-        query = encoder.width - (
-            0 if self.config.model.decoder == "bilinear" else self.config.model.embedding
-        )
-        return encoder.width, query, sum(weights.numel() for weights in encoder.parameters())
+            encoder = build_for_training(self.config)
+        weights = sum(tensor.numel() for tensor in encoder.parameters())
+        return encoder.width, encoder.served.decoder.query_width, weights
+
+    def scored(self) -> int:
+        """The items that each query meets."""
+        loss = self.config.loss
+        if loss.kind == "full":
+            return self.items
+        return int(loss.negatives) + loss.in_batch * int(self.config.train.batch_size)
 
     def memory(self) -> dict[str, int]:
         """Peak bytes on one worker's device, by purpose."""
@@ -83,7 +88,7 @@ class Size:
         if self.config.loss.kind == "full":  # the dense gradient, and a chunk of scores or the items' tiles
             loss = rows * 4 * (width + 64 + query * (4 if model.cosine_scale else 1))
         else:
-            loss = int(self.config.loss.negatives) * 4 * (64 + 8 * width) * train.accumulation
+            loss = self.scored() * 4 * (64 + 8 * width) * train.accumulation
         return {
             "item table": rows * (4 * width + 8),
             "encoder and batch": int(16 * weights + targets * per_target),
@@ -104,8 +109,8 @@ class Size:
 
     def operations(self) -> int:
         """The fewest for one target: a multiply-add for each weight and score, forward and twice backward."""
-        (_, query, weights), loss = self.widths(), self.config.loss
-        return 6 * (weights + query * (self.items if loss.kind == "full" else int(loss.negatives)))
+        _, query, weights = self.widths()
+        return 6 * (weights + query * self.scored())
 
     def epoch_seconds(self, targets: int) -> float:
         """Leaves out the exchange between workers."""

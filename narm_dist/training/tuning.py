@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from narm_dist.baselines import Index
 from narm_dist.config import Config
+from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset
-from narm_dist.data.histories import Sessions, read_split
+from narm_dist.data.sessions import Sessions
 from narm_dist.evaluation.assembly import UNTUNED, assemble
 from narm_dist.evaluation.cases import Between
 from narm_dist.evaluation.hybrid import Hybrid
@@ -28,9 +31,8 @@ def tune(
     metric = f"{config.evaluation.best_by}@{max(config.evaluation.cutoffs)}"
 
     def sessions(share: float) -> Iterator[Sessions]:
-        for clicks, offsets in read_split(dataset, "validation", group.rank, group.size):
-            offsets = offsets[: 1 + round(share * (len(offsets) - 1))]
-            yield Sessions(clicks[: offsets[-1]], offsets)
+        for part in read_split(dataset, "validation", group.rank, group.size, network.reading.columns):
+            yield part.take(np.arange(round(share * len(part.lengths))))
 
     def choose(
         key: str, scorer: NeuralScorer | Hybrid, values: Sequence[float], share: float, margin: float

@@ -4,12 +4,15 @@ import numpy as np
 import torch
 
 from narm_dist.config import Config
+from narm_dist.data.histories import every_prefix
 from narm_dist.data.popularity import Popularity
+from narm_dist.data.sessions import Sessions
+from narm_dist.objectives.negatives import Sampler
 from narm_dist.parallel.group import Group
-from narm_dist.records import Histories
-from narm_dist.training.feed import Batcher
+from narm_dist.training.batcher import Batcher
 from narm_dist.training.launching import launcher
 from narm_dist.training.learner import Learner
+from narm_dist.training.regimen import closing_turns
 
 
 def warm_up(config: Config) -> None:
@@ -17,7 +20,9 @@ def warm_up(config: Config) -> None:
     learner = Learner(
         config, Popularity.from_runs(np.array([0, 4]), np.ones(1), 0), Group(torch.device("cpu"))
     )
-    clicks = np.arange(4, dtype=np.int32)
-    histories = Histories(clicks, clicks[1:], np.ones(3, np.int32))
-    batch = Batcher(learner.table, histories.size)(histories, learner.objective.negatives((0,)), 1, 1)
-    launcher(learner)((batch,))
+    sessions = Sessions(np.arange(4, dtype=np.int32), np.array([0, 4], np.int32))
+    histories, turn = every_prefix(sessions, config.model.reading), closing_turns(config)[0]
+    sampler = Sampler(turn.loss, learner.popularity)
+    negatives = sampler.draw((0,), histories.targets if sampler.in_batch else None, histories.size)
+    batch = Batcher(learner.table, histories.size)(histories, sampler, negatives, 1, 1)
+    launcher(learner)((batch,), turn)

@@ -13,6 +13,7 @@ from narm_dist.baselines import Index, build_baseline
 from narm_dist.config import load_config
 from narm_dist.data.histories import whole_sessions
 from narm_dist.parallel.group import Group
+from narm_dist.records import Reading
 from tests.support.tensors import sessions_of
 
 ITEMS, HISTORY = 9, 5
@@ -67,7 +68,7 @@ def test_lists_follow_the_definition(preset, settings, definition, newest_first,
     config = load_config(preset, {"baseline": settings}).baseline
     index = Index.of(np.array(popular), sessions_of(newest_first), HISTORY)
     scorer = build_baseline(config, index, Group(torch.device("cpu")))
-    best = scorer.top_k(whole_sessions(sessions_of(prefixes), HISTORY), k)
+    best = scorer.top_k(whole_sessions(sessions_of(prefixes), Reading(HISTORY)), k)
     for prefix, scores, rows in zip(prefixes, best.scores.tolist(), best.rows.tolist(), strict=True):
         votes = definition(config, [set(session[-HISTORY:]) for session in newest_first], prefix[-HISTORY:])
         expected = {item: votes.get(item, -math.log(rank)) for rank, item in enumerate(popular, 1)}
@@ -80,7 +81,7 @@ def test_threads_share_out_the_histories_without_changing_them(monkeypatch):
     lists = np.random.default_rng(0).integers(ITEMS, size=(300, 3)).tolist()
     index, histories = (
         Index.of(np.arange(ITEMS), sessions_of(lists), HISTORY),
-        whole_sessions(sessions_of(lists), 3),
+        whole_sessions(sessions_of(lists), Reading(3)),
     )
     scorer, answers = build_baseline(load_config("item-knn").baseline, index, Group(torch.device("cpu"))), []
     for threads in (1, 4):

@@ -5,12 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narm_dist.data.plan import EpochPlan, load_piece
+from narm_dist.data.pieces import Recipe, load_piece
+from narm_dist.data.plan import EpochPlan
 from narm_dist.errors import NarmError
+from narm_dist.records import Reading
 from tests.support.datasets import write_dataset
 from tests.support.tensors import histories_as_lists
 
 HISTORY = 4
+PREFIXES = Recipe(Reading(HISTORY))
 lengths = st.lists(st.integers(2, 15), min_size=1, max_size=30)
 
 
@@ -28,7 +31,7 @@ def steps_of(plan, workers=1):
     steps = [[] for _ in range(plan.first_step, plan.steps)]
     for rank in range(workers):
         streams = range(rank, plan.streams, workers)
-        loaded = (load_piece(piece, HISTORY) for piece in plan.pieces(streams))
+        loaded = (load_piece(piece) for piece in plan.pieces(streams))
         for step, (_, (histories,)) in zip(steps, plan.deal([streams], loaded), strict=True):
             assert histories.size <= len(streams) * plan.quota
             step += zip(histories_as_lists(histories), histories.targets.tolist(), strict=True)
@@ -38,7 +41,7 @@ def steps_of(plan, workers=1):
 @given(lengths, st.integers(1, 8), st.integers(1, 60), st.integers(0, 9))
 def test_an_epoch_has_each_target_once_after_its_latest_clicks(tmp_path_factory, lengths, block, batch, seed):
     sessions, dataset = numbered(tmp_path_factory, lengths, block)
-    steps = steps_of(EpochPlan(dataset.blocks("train"), batch, (seed,)))
+    steps = steps_of(EpochPlan(dataset.blocks("train"), batch, (seed,), PREFIXES))
     depth = {click: at for session in sessions for at, click in enumerate(session) if at}
     assert Counter(target for step in steps for _, target in step) == Counter(list(depth))
     for step in steps:
@@ -56,17 +59,19 @@ def test_an_epoch_has_each_target_once_after_its_latest_clicks(tmp_path_factory,
 def test_steps_ignore_the_worker_count_and_where_a_run_resumed(
     tmp_path_factory, lengths, batch, workers, skip
 ):
-    plan = EpochPlan(numbered(tmp_path_factory, lengths, 3)[1].blocks("train"), batch, (0,))
+    plan = EpochPlan(numbered(tmp_path_factory, lengths, 3)[1].blocks("train"), batch, (0,), PREFIXES)
     skip = min(skip, plan.steps)
     assert steps_of(replace(plan, first_step=skip), workers) == steps_of(plan)[skip:]
 
 
 def test_each_seed_gives_another_order(tmp_path_factory):
     blocks = numbered(tmp_path_factory, [3] * 100, 10)[1].blocks("train")
-    assert steps_of(EpochPlan(blocks, 24, (0, 0, 0))) != steps_of(EpochPlan(blocks, 24, (0, 0, 1)))
+    assert steps_of(EpochPlan(blocks, 24, (0, 0, 0), PREFIXES)) != steps_of(
+        EpochPlan(blocks, 24, (0, 0, 1), PREFIXES)
+    )
 
 
 def test_a_block_that_changed_on_disk_is_refused(tmp_path_factory):
     (block,) = numbered(tmp_path_factory, [3, 4], 10)[1].blocks("train")
     with pytest.raises(NarmError, match="has changed since it was prepared"):
-        steps_of(EpochPlan([block._replace(targets=6)], 8, (0,)))
+        steps_of(EpochPlan([block._replace(targets=6)], 8, (0,), PREFIXES))

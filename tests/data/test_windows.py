@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from narm_dist.data.histories import every_prefix, join, whole_sessions
 from narm_dist.data.windows import lay_out
+from narm_dist.records import Reading
 from tests.support.tensors import histories_as_lists, sessions_of
 
 sessions = st.lists(st.lists(st.integers(0, 9), max_size=12), max_size=8)
@@ -11,10 +12,10 @@ sessions = st.lists(st.lists(st.integers(0, 9), max_size=12), max_size=8)
 
 @given(sessions, st.integers(1, 6))
 def test_a_history_is_the_last_clicks_of_its_prefix(lists, history):
-    prefixes = every_prefix(sessions_of(lists), history)
+    prefixes = every_prefix(sessions_of(lists), Reading(history))
     assert histories_as_lists(prefixes) == [s[:end][-history:] for s in lists for end in range(1, len(s))]
     assert prefixes.targets.tolist() == [click for s in lists for click in s[1:]]
-    assert histories_as_lists(whole_sessions(sessions_of(lists), history)) == [
+    assert histories_as_lists(whole_sessions(sessions_of(lists), Reading(history))) == [
         s[-history:] for s in lists if s
     ]
 
@@ -23,10 +24,12 @@ def test_a_history_is_the_last_clicks_of_its_prefix(lists, history):
 def test_windows_tile_the_positions_and_each_history_opens_its_own(lists, history, cut, positions, whole):
     source = sessions_of(lists)
     histories = (
-        whole_sessions(source, history) if whole else every_prefix(source, history, (history + 1) // 2)
+        whole_sessions(source, Reading(history))
+        if whole
+        else every_prefix(source, Reading(history), (history + 1) // 2)
     )
     histories = join([histories.part(cut, 99), histories.part(0, cut)])
-    rows, (starts, lengths, span, at, _, depth) = lay_out(histories, 70, positions)
+    starts, lengths, span, at, rows, depth, *_ = lay_out(histories, 70, positions)
 
     assert sorted(
         p for start, length in zip(starts, lengths, strict=True) for p in range(start, start + length)
@@ -43,5 +46,5 @@ def test_windows_tile_the_positions_and_each_history_opens_its_own(lists, histor
 
 def test_a_session_is_read_once_and_a_very_long_one_twice():
     for length, most in ((20, 19), (100_000, 200_000)):
-        rows, _ = lay_out(every_prefix(sessions_of([range(length)]), 20, stride=10))
+        rows = lay_out(every_prefix(sessions_of([range(length)]), Reading(20), stride=10)).rows
         assert len(rows) <= most

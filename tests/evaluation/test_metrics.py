@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from narm_dist.evaluation.metrics import evaluate
 from narm_dist.kernels.top_k import merge_top_k, no_best
 from narm_dist.parallel.group import Group
+from narm_dist.records import Reading
 from tests.support.tensors import sessions_of
 
 ITEMS = 7
@@ -18,7 +19,7 @@ ITEMS = 7
 class AfterTheLastClick:
     scores: torch.Tensor  # [last click, next click]
     group = Group(torch.device("cpu"))
-    items, history = ITEMS, 3
+    items, inputs, reading = ITEMS, ITEMS, Reading(3)
 
     def top_k(self, histories, k):
         queries = torch.eye(ITEMS)[histories.clicks[histories.end - 1]]

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from narm_dist.data.histories import every_prefix, join, whole_sessions
+from narm_dist.data.histories import every_prefix, whole_sessions
 from narm_dist.evaluation.hybrid import DEPTH
 from narm_dist.evaluation.metrics import evaluate
 from tests.support import plain_narm
@@ -21,7 +21,7 @@ few = settings(max_examples=12)
 
 
 def answer(scorer, prefix, k):
-    scores, rows = scorer.top_k(whole_sessions(sessions_of([prefix]), scorer.history), k)
+    scores, rows = scorer.top_k(whole_sessions(sessions_of([prefix]), scorer.reading), k)
     return rows[0].tolist(), scores[0].tolist()
 
 
@@ -30,7 +30,7 @@ def answer(scorer, prefix, k):
 @given(session, session, st.lists(session, max_size=3), st.lists(session, max_size=3))
 def test_later_clicks_and_other_sessions_never_change_a_prediction(kind, prefix, later, before, after):
     scorer = scorer_of(kind, ITEMS)
-    best = scorer.top_k(every_prefix(sessions_of([*before, prefix + later, *after]), scorer.history), 10)
+    best = scorer.top_k(every_prefix(sessions_of([*before, prefix + later, *after]), scorer.reading), 10)
     case, (rows, scores) = sum(len(other) - 1 for other in [*before, prefix]), answer(scorer, prefix, 10)
     assert best.rows[case].tolist() == rows
     assert best.scores[case].tolist() == pytest.approx(scores, abs=1e-4)
@@ -42,7 +42,7 @@ def test_a_longer_list_begins_with_the_shorter_and_ends_with_the_whole_catalogue
     rows, scores = answer(scorer, [3, 1, 3, 2], ITEMS + 5)
     assert sorted(rows) == list(range(ITEMS)) and scores == sorted(scores, reverse=True)
     assert all(answer(scorer, [3, 1, 3, 2], k)[0] == rows[:k] for k in (1, 20, 21, DEPTH + 30))
-    assert scorer.top_k(join([]), 5).rows.shape == (0, 5)
+    assert scorer.top_k(every_prefix(sessions_of([]), scorer.reading), 5).rows.shape == (0, 5)
 
 
 @pytest.mark.parametrize("kind", ["narm", "narm-paper", "weighted", "switching", "cascading"])

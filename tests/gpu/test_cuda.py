@@ -60,13 +60,13 @@ def test_a_model_moves_between_devices(dataset, tmp_path, trained_on):
 def test_a_step_never_waits_for_the_device(dataset, case):
     config = config_of(case)
     learner, epochs = learner_for(config, dataset, Group(torch.device("cuda"))), schedule(config, dataset)[0]
-    steps = Feed(epochs, learner.table, learner.objective, 5, 1, read_in_threads).steps(epochs[0])
+    steps = Feed(epochs, learner.table, learner.popularity, 1, read_in_threads).steps(epochs[0])
     step, (_, batches) = launcher(learner), next(steps)
-    step(batches), step(batches)
+    step(batches, *epochs[0].turns), step(batches, *epochs[0].turns)
     before = learner.table.shard.clone()
     torch.cuda.set_sync_debug_mode("error")
     try:
-        step(batches)
+        step(batches, *epochs[0].turns)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert step.graph is not None and not torch.equal(before, learner.table.shard)

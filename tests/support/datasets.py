@@ -29,7 +29,7 @@ def write_dataset(folder, train, validation=(), test=(), block_sessions=7):
     row_of, splits = {item: row for row, (item, _) in enumerate(clicks.most_common())}, {}
     for name, sessions in {"train": train, "validation": validation, "test": test}.items():
         rows = [[row_of.setdefault(item, len(row_of)) for item in session] for session in sessions]
-        table = pa.table({"items": pa.array(rows, pa.list_(pa.int32()))})
+        table = pa.table({"items": pa.array(rows, pa.list_(pa.int32())), "position": pa.arange(0, len(rows))})
         pq.write_table(table, folder / f"{name}.parquet", row_group_size=block_sessions)
         starts = range(0, len(rows), block_sessions)
         targets = [sum(len(session) - 1 for session in rows[at : at + block_sessions]) for at in starts]

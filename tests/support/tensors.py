@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 
-from narm_dist.data.histories import Sessions, every_prefix
+from narm_dist.data.histories import every_prefix
+from narm_dist.data.sessions import Sessions
 from narm_dist.data.windows import lay_out
 from narm_dist.parallel.transfer import upload
+from narm_dist.records import Reading
 
 
 def sessions_of(lists):
@@ -22,8 +24,10 @@ def histories_as_lists(histories):
 
 def ragged_windows(lengths, history, device, positions=0):
     """With context-only positions wherever a session is longer than `history`."""
-    histories = every_prefix(sessions_of([[0] * length for length in lengths]), history, (history + 1) // 2)
-    return upload(lay_out(histories, positions=positions)[1], device)
+    histories = every_prefix(
+        sessions_of([[0] * length for length in lengths]), Reading(history), (history + 1) // 2
+    )
+    return upload(lay_out(histories, positions=positions), device)
 
 
 def relative_error(actual, expected):

@@ -8,12 +8,13 @@ import pytest
 import torch
 
 from narm_dist.config import load_config
-from narm_dist.data.histories import read_split
-from narm_dist.data.plan import load_piece
+from narm_dist.data.blocks import read_split
+from narm_dist.data.pieces import load_piece
 from narm_dist.data.popularity import Popularity
 from narm_dist.evaluation.comparison import Part, compare
 from narm_dist.evaluation.metrics import gains
 from narm_dist.evaluation.trials import best_value
+from narm_dist.objectives.negatives import Sampler
 from narm_dist.parallel.group import Group
 from narm_dist.runtime.deepspeed_engine import DeepSpeedEngine
 from narm_dist.training.engine import TorchEngine
@@ -88,9 +89,9 @@ def observe(group, dataset, case, with_deepspeed):
 
     learner.row_optimizer.update = watched_update
     epochs, step = schedule(config, dataset)[0], launcher(learner)
-    feed = Feed(epochs, learner.table, learner.objective, 5, config.train.accumulation, read_in_threads)
+    feed = Feed(epochs, learner.table, learner.popularity, config.train.accumulation, read_in_threads)
     for _, batches in islice(feed.steps(epochs[0]), STEPS):
-        step(batches)
+        step(batches, *epochs[0].turns)
         trace.append((learner.take_loss(), seen["dense"].cpu(), seen["table"].cpu()))
     feed.close()
     return trace, learner.encoder.state_dict(), learner.table.shard
@@ -105,7 +106,7 @@ def score(group, dataset):
     """Compares the default network with a hybrid, and chooses a weight, on this worker's uneven share of blocks."""
     scorers = [random_scorer(kind, ITEMS - 2, group) for kind in ("narm", "weighted")]
     sessions = list(read_split(dataset, "train"))[:5][group.rank :: group.size]
-    network, hybrid = compare(scorers, [Part(part, [part.clicks] * 2) for part in sessions], [5])
+    network, hybrid = compare(scorers, [Part(part, [part] * 2) for part in sessions], [5])
     weight = best_value(scorers[1], scorers[1].dial, [0, 0.9, 0.1], sessions, gains([5])["mrr@5"])
     figures = [network["coverage@5"], *network["intervals"]["mrr@5"], hybrid["difference"]["mrr@5"], weight]
     return network["slices"], hybrid["slices"], figures
@@ -115,9 +116,11 @@ def defined(dataset, case):
     config = config_of(case)
     start, epoch = learner_for(config, dataset, Group(torch.device("cpu"))), schedule(config, dataset)[0][0]
     streams, steps = range(epoch.plan.streams), []
-    dealt = epoch.plan.deal([streams], (load_piece(piece, 5) for piece in epoch.plan.pieces(streams)))
+    dealt = epoch.plan.deal([streams], (load_piece(piece) for piece in epoch.plan.pieces(streams)))
     for number, (_, (histories,)) in enumerate(islice(dealt, STEPS)):
-        negatives = start.objective.negatives(epoch.plan.step_seed(number)).tolist() or None
+        negatives = (
+            Sampler(config.loss, start.popularity).draw(epoch.plan.step_seed(number)).rows.tolist() or None
+        )
         steps.append(
             (histories_as_lists(histories), histories.targets.tolist(), negatives, epoch.pace(number))
         )

@@ -1,4 +1,4 @@
-"""exp, sigmoid and bit casts in forms that LLVM can vectorise. It cannot do that with the C library's exp."""
+"""exp, log, sigmoid and bit casts in forms that LLVM can vectorise. It cannot do that with the C library's exp."""
 
 from typing import Any
 
@@ -45,6 +45,14 @@ def exp(x: np.float32) -> np.float32:
     series = f32(0.055508935) + r * (f32(0.009671744) + r * f32(0.001321870))
     series = f32(1) + r * (f32(0.693146855) + r * (f32(0.240222373) + r * series))
     return series * float_of_bits(np.int32((np.int32(n) + 127) << 23))
+
+
+@inlined
+def log_one_plus(x: np.float32) -> np.float32:
+    """For x from 0 to 1, by the series of 2 atanh(z). The relative error is under 2e-6."""
+    z = x / (f32(2) + x)
+    w = z * z
+    return f32(2) * z * (f32(1) + w * (f32(1 / 3) + w * (f32(1 / 5) + w * (f32(1 / 7) + w * f32(1 / 9)))))
 
 
 @inlined

@@ -1,6 +1,7 @@
 """The GRU's recurrence. A thread walks six windows of similar length together, to reuse each weight it loads."""
 
 import numpy as np
+import torch
 from numba import prange
 from torch import Tensor
 
@@ -10,6 +11,8 @@ from narm_dist.kernels.cpu.products import ROWS, add_product, padded
 from narm_dist.records import Windows
 
 Array = np.ndarray
+TAKES_FIRST_STATES = True
+_ZERO_STATES = torch.empty(0, 0)
 
 
 def forward(
@@ -20,9 +23,10 @@ def forward(
     states: Tensor,
     previous: Tensor,
     gates: Tensor,
+    first: Tensor = _ZERO_STATES,
 ) -> None:
     thirds = projected.unflatten(1, (3, -1)), padded(weight.T), bias.view(3, -1)
-    launch(_forward, *thirds, windows.starts, windows.lengths, states, previous, gates, threads())
+    launch(_forward, *thirds, windows.starts, windows.lengths, first, states, previous, gates, threads())
 
 
 def backward(
@@ -90,6 +94,7 @@ def _forward_share(
     bias: Array,
     starts: Array,
     lengths: Array,
+    first_states: Array,
     states: Array,
     previous: Array,
     gates: Array,
@@ -97,11 +102,13 @@ def _forward_share(
 ) -> None:
     state, product = np.empty((ROWS, len(weight)), f32), np.empty((ROWS, weight.shape[1]), f32)
     for first in share:
+        state.fill(0)
+        for lane, given in enumerate(first_states[first : first + ROWS]):
+            for j in range(len(given)):
+                state[lane, j] = given[j]
         for step in range(lengths[first]):
             product.fill(0)
-            if step == 0:
-                state.fill(0)
-            else:
+            if step > 0 or len(first_states):
                 add_product(product, state, weight)
             for lane in range(min(ROWS, len(starts) - first)):
                 if step < lengths[first + lane]:
@@ -143,6 +150,7 @@ def _forward(
     bias: Array,
     starts: Array,
     lengths: Array,
+    first_states: Array,
     states: Array,
     previous: Array,
     gates: Array,
@@ -150,7 +158,7 @@ def _forward(
 ) -> None:
     for share in prange(shares):
         firsts = range(ROWS * np.int64(share), len(starts), ROWS * shares)
-        _forward_share(x, weight, bias, starts, lengths, states, previous, gates, firsts)
+        _forward_share(x, weight, bias, starts, lengths, first_states, states, previous, gates, firsts)
 
 
 @parallel

@@ -5,9 +5,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from narm_dist.kernels.cpu.launch import inlined, launch, parallel, serial
-
-u64 = np.uint64
+from narm_dist.hashing import mix, u64
+from narm_dist.kernels.cpu.launch import launch, parallel, serial
 
 
 def fill_uniform(values: Tensor, rows: range, seed: int, bound: float) -> None:
@@ -22,29 +21,20 @@ def dropout_mask(shape: torch.Size, share: float, seed: int) -> Tensor:
     return mask
 
 
-@inlined
-def _mix(counter: np.uint64) -> np.uint64:
-    """SplitMix64."""
-    bits = counter * u64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> u64(30))) * u64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> u64(27))) * u64(0x94D049BB133111EB)
-    return bits ^ (bits >> u64(31))
-
-
 @parallel
 def _fill_uniform(values: np.ndarray, first: int, step: int, seed: int, bound: float) -> None:
-    width, origin = values.shape[1], _mix(u64(seed) + u64(1))
+    width, origin = values.shape[1], mix(u64(seed) + u64(1))
     for at in prange(len(values)):
         counter = origin + u64((first + np.int64(at) * step) * width)
         for j in range(width):
-            values[at, j] = np.int32(_mix(counter + u64(j)) >> u64(32)) * np.float32(bound / 2**31)
+            values[at, j] = np.int32(mix(counter + u64(j)) >> u64(32)) * np.float32(bound / 2**31)
 
 
 @serial
 def _fill_mask(mask: np.ndarray, share: float, seed: int) -> None:
     words = np.empty(len(mask) // 4 + 1, u64)
     for at in range(len(words)):
-        words[at] = _mix(u64(seed + at))
+        words[at] = mix(u64(seed + at))
     draws, threshold, kept = words.view(np.uint16), np.uint16(share * 65536), np.float32(1 / (1 - share))
     for at in range(len(mask)):
         mask[at] = kept if draws[at] >= threshold else np.float32(0)

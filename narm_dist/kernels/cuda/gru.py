@@ -12,6 +12,7 @@ from narm_dist.kernels.cuda.tiles import dot, load, tile_width
 from narm_dist.records import Windows
 
 LANES = 16
+TAKES_FIRST_STATES = False
 
 
 def forward(

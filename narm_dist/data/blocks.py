@@ -1,0 +1,31 @@
+"""Reads a prepared data set, a row group at a time."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from narm_dist.data.dataset import Block, Dataset, Split
+from narm_dist.data.sessions import Sessions
+from narm_dist.errors import NarmError
+from narm_dist.storage import locate
+
+
+def read_block(block: Block, columns: Sequence[str] = ("items",)) -> pa.RecordBatch:
+    """Those of the columns that the block has."""
+    try:
+        with locate(block.path).open("rb") as file:
+            table = pq.ParquetFile(file, pre_buffer=False).read_row_group(block.row_group, columns, False)
+    except (FileNotFoundError, pa.ArrowException) as error:
+        raise NarmError(f"{block.path} cannot be read ({error}). Prepare the data set again.") from None
+    batch = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
+    if len(batch["items"].values) - len(batch) != block.targets:
+        raise NarmError(f"{block.path} has changed since it was prepared. Prepare the data set again.")
+    return batch
+
+
+def read_split(
+    dataset: Dataset, split: Split, rank: int = 0, workers: int = 1, columns: Sequence[str] = ("items",)
+) -> Iterator[Sessions]:
+    """One worker's share of the split's sessions, a block at a time."""
+    return (Sessions.from_batch(read_block(block, columns)) for block in dataset.blocks(split)[rank::workers])
