@@ -19,5 +19,6 @@ loss:
 
 train:
   epochs: 10
+  catch_up: 2
   batch_size: 512
   table_learning_rate: 0.1

@@ -23,6 +23,7 @@ loss:
 
 train:
   epochs: 10
+  catch_up: 2
   batch_size: 512
   batches: lanes
   optimizer: adagrad

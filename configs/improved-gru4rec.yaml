@@ -19,7 +19,7 @@ loss:
 
 train:
   epochs: 3
-  lead_epochs: auto
+  catch_up: 2
   batch_size: 512
   click_dropout: 0.25
   recent: 0.25

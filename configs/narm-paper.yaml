@@ -24,6 +24,7 @@ loss:
 
 train:
   epochs: 10
+  catch_up: 2
   batch_size: 512
   learning_rate: 0.003
   table_learning_rate: 0.5

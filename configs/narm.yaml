@@ -46,7 +46,8 @@ train:
   epochs: auto            # 8, and fewer beyond a million targets
   lead_epochs: auto       # of each stage that comes before those; auto is as many
   patience: 3             # stop once this many validations in a row are worse than the best; 0 never stops
-  catch_up: 2             # closing passes over the validation slice, the newest sessions; 0 for none
+  catch_up: auto          # closing passes over the newest sessions: a list of sizes, where 1 is the validation
+                          # split; or a number of passes over that split; 0 for none
   batch_size: auto        # most targets a step, over all workers; auto grows with the data
   batches: prefixes       # whole sessions at once; or lanes: a click from each of many, with the state carried
   click_dropout: 0        # the share of clicks left out of the input

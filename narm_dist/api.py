@@ -17,7 +17,7 @@ from narm_dist.runtime.job import WorkersAsked, worker_range
 from narm_dist.runtime.ray_cluster import connect, in_ray_job, scratch_folder
 from narm_dist.runtime.run_folder import RunFolder
 from narm_dist.storage import PathLike, locate, remove
-from narm_dist.training.length import with_epochs
+from narm_dist.training.length import with_passes
 
 if TYPE_CHECKING:
     from narm_dist.evaluation.comparison import Part
@@ -69,14 +69,14 @@ def train(
     dataset = _prepared(data, options)
     # A folder that holds this run already has its data, so its settings can be checked before logs are read.
     earlier = dataset or _prepared(folder.data, {})
-    chosen = with_epochs(asked, earlier.targets("train") if earlier else 0)
+    chosen = with_passes(asked, earlier.targets("train") if earlier else 0)
     with Interrupts(chosen.recovery.stop_seconds, report) as interrupts, folder.hold(chosen, report) as run:
         if dataset is None:
             assert not isinstance(data, Dataset)
             dataset = prepare(data, run.data, **options)
             if on_prepared:
                 on_prepared(dataset)
-        chosen = with_epochs(asked, dataset.targets("train"))
+        chosen = with_passes(asked, dataset.targets("train"))
         check_data(chosen, dataset)
         with run.claim(chosen, dataset.fingerprint):
             if run.metrics(chosen):
@@ -88,7 +88,7 @@ def train(
                     report(note(f"{chosen.baseline.kind} needs no workers, and runs in this process."))
                 fit_baseline(chosen, dataset, run, report)
             else:
-                if chosen != asked:
+                if asked.train.epochs == "auto":
                     report(
                         note(
                             f"train.epochs = {chosen.train.epochs}: for {dataset.targets('train'):,} targets"
@@ -107,10 +107,10 @@ def _fit(
     report: Report,
     interrupts: Interrupts,
 ) -> None:
-    from narm_dist.data.arrangement import arrange
+    from narm_dist.data.arrangement import arrange_for
     from narm_dist.runtime.monitoring import monitoring
 
-    arrange(dataset, run.arranged, config.model.reading, config.train.recent)
+    arrange_for(config, dataset, run.arranged)
     with monitoring(config, report) as measure:
 
         def tell_all(event: Event) -> None:

@@ -126,5 +126,7 @@ def _training_faults(config: "Config") -> Iterator[str]:
             f"train.subnets={train.subnets} needs two subnets. Set train.subnets=simultaneous, or use --config "
             "parallel-rnn with model.subnets parallel, shared or interaction."
         )
+    if isinstance(train.catch_up, list) and 0 < max(train.catch_up, default=0) < 1:
+        yield "train.catch_up needs a pass of size 1 or more, or some of the model's items would never be learnt."
     if train.pretrain and train.recent == 1:
         yield "train.pretrain comes before fine-tuning on recent sessions. Set train.recent below 1, or it to false."

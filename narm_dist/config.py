@@ -26,6 +26,7 @@ FREE_TO_CHANGE = (
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Size = Annotated[float, Field(gt=0, le=1000)]
 Amount = Annotated[float, Field(ge=0)]
 
 
@@ -90,7 +91,9 @@ class TrainConfig(Section):
     epochs: Annotated[int, Field(ge=1, le=10_000)] | Literal["auto"]
     lead_epochs: Annotated[int, Field(ge=1, le=10_000)] | Literal["auto"]
     patience: Annotated[int, Field(ge=0)]
-    catch_up: Annotated[int, Field(ge=0, le=100)]
+    catch_up: (
+        Annotated[int, Field(ge=0, le=100)] | Annotated[list[Size], Field(max_length=100)] | Literal["auto"]
+    )
     batch_size: Annotated[int, Field(ge=1, le=1 << 24)] | Literal["auto"]
     batches: Literal["prefixes", "lanes"]
     click_dropout: Share
@@ -107,6 +110,12 @@ class TrainConfig(Section):
     precision: Literal["auto", "fp32", "bf16"]
     accumulation: Annotated[int, Field(ge=1, le=1024)]
     zero_stage: Annotated[int, Field(ge=0, le=2)]
+
+    @property
+    def catch_up_sizes(self) -> list[float]:
+        """Each pass's targets, in multiples of the validation split's."""
+        assert self.catch_up != "auto"
+        return [1.0] * self.catch_up if isinstance(self.catch_up, int) else self.catch_up
 
 
 class BaselineConfig(Section):

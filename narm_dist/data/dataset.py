@@ -29,7 +29,7 @@ class Block(NamedTuple):
 class Dataset:
     folder: UPath
     manifest: dict[str, Any]
-    # Blocks that take a split's place in one run, and those of its `recent` sessions. See `arrangement`.
+    # Blocks that take a split's place in one run, and those of selections. See `arrangement`.
     arranged: Mapping[str, list[Block]] = field(default_factory=dict)
 
     @classmethod
@@ -60,7 +60,7 @@ class Dataset:
         """
         return self.manifest["splits"][through]["known_items"]
 
-    def blocks(self, split: Split | Literal["recent"]) -> list[Block]:
+    def blocks(self, split: str) -> list[Block]:
         return self.arranged.get(split) or [
             Block(str(self.folder / file["path"]), row_group, targets)
             for file in self.manifest["splits"][split]["files"]

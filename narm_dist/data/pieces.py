@@ -45,14 +45,17 @@ class Piece(NamedTuple):
     before: int  # the stream's targets that precede this piece
 
 
+def training_columns(reading: Reading) -> list[str]:
+    """A lane carries a user's earlier sessions in its state, so it needs to know only whose each session is."""
+    return ["user_id" if column == "earlier" else column for column in reading.columns]
+
+
 def load_piece(piece: Piece) -> Histories:
     (reading, click_dropout, in_lanes, with_future), generator = (
         piece.recipe,
         np.random.default_rng(piece.seed),
     )
-    # A lane carries a user's earlier sessions in its state, so they need not be read.
-    columns = reading._replace(earlier_sessions=0).columns + ["user_id"] * bool(reading.earlier_sessions)
-    block = read_block(piece.block, columns)
+    block = read_block(piece.block, training_columns(reading))
     order, returning = _shuffled(block, generator)
     sessions = Sessions.from_batch(block).take(order)
     dropped = generator.random(len(sessions.clicks)) < click_dropout if click_dropout else None

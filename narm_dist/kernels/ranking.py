@@ -14,6 +14,7 @@ class Ranking(NamedTuple):
     kind: str
     tanh: bool  # of every score, first
     score_penalty: float  # BPR-max's lambda
+    unit: float = 1  # of the scores that are squared
 
 
 def ranking_losses(ranking: Ranking, positives: Tensor, scores: Tensor, rivals: Tensor) -> Tensor:
@@ -24,13 +25,14 @@ def ranking_losses(ranking: Ranking, positives: Tensor, scores: Tensor, rivals: 
         .masked_fill(~rivals, LOWEST)
         .log_softmax(1)
     )
+    squares = (r_j / ranking.unit).square()
     if ranking.kind == "bpr":
         losses = -(log_s.exp() * functional.logsigmoid(r - r_j)).sum(1)
     elif ranking.kind == "bpr-max":
-        penalty = ranking.score_penalty * (log_s.exp() * r_j.square()).sum(1)
+        penalty = ranking.score_penalty * (log_s.exp() * squares).sum(1)
         losses = penalty - (log_s + functional.logsigmoid(r - r_j)).logsumexp(1)
     else:
-        losses = (log_s.exp() * ((r_j - r).sigmoid() + r_j.square().sigmoid())).sum(1)
+        losses = (log_s.exp() * ((r_j - r).sigmoid() + squares.sigmoid())).sum(1)
     return losses * rivals.any(1)
 
 

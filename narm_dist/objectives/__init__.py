@@ -5,6 +5,7 @@ from functools import partial
 import torch
 
 from narm_dist.config import LossConfig
+from narm_dist.kernels.ranking import Ranking
 from narm_dist.objectives.cosine import cosine_loss
 from narm_dist.objectives.distillation import distilled_loss
 from narm_dist.objectives.objective import Objective
@@ -12,9 +13,13 @@ from narm_dist.objectives.ranking import ranking_loss
 from narm_dist.objectives.softmax import FullSoftmax, sampled_softmax
 
 
-def build_objective(config: LossConfig, full: FullSoftmax, dtype: torch.dtype) -> Objective:
+def build_objective(
+    config: LossConfig, cosine_scale: float, full: FullSoftmax, dtype: torch.dtype
+) -> Objective:
     if config.is_ranking:
-        return partial(ranking_loss, config)
+        # The squared scores are meant to be near 1. At a cosine's scale they would swamp the rest of the loss.
+        unit = 1 if config.tanh else cosine_scale or 1
+        return partial(ranking_loss, Ranking(config.kind, config.tanh, config.score_penalty, unit))
     if config.teacher:
         return partial(distilled_loss, config.teacher)
     if config.kind == "sampled":

@@ -2,15 +2,12 @@
 
 from torch import Tensor
 
-from narm_dist.config import LossConfig
 from narm_dist.kernels.ranking import Ranking, ranking_gradients
 from narm_dist.objectives.scores import in_parts, rivals
 from narm_dist.records import Batch
 
 
-def ranking_loss(config: LossConfig, queries: Tensor, candidates: Tensor, batch: Batch) -> Tensor:
-    ranking = Ranking(config.kind, config.tanh, config.score_penalty)
-
+def ranking_loss(ranking: Ranking, queries: Tensor, candidates: Tensor, batch: Batch) -> Tensor:
     def part(own: slice, positives: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return ranking_gradients(ranking, positives, scores, rivals(batch, own))
 

@@ -8,7 +8,7 @@ from narm_dist.config import FREE_TO_CHANGE, Config
 from narm_dist.data.dataset import Dataset
 from narm_dist.errors import NarmError
 from narm_dist.evaluation.assembly import UNTUNED
-from narm_dist.training.length import with_epochs
+from narm_dist.training.length import with_passes
 from narm_dist.training.memory import remedy
 from narm_dist.training.regimen import stages
 from narm_dist.training.sizing import Hardware, Size, pick_device
@@ -39,7 +39,9 @@ def choose(
             config = config.changed({key: chosen[key]["value"]})
 
     settle("train.device", hardware.kind, hardware.name if hardware.kind == "cuda" else "no GPU in use")
-    settle("train.epochs", with_epochs(config, targets).train.epochs, f"for {targets:,} targets")
+    passes = with_passes(config, targets).train
+    settle("train.epochs", passes.epochs, f"for {targets:,} targets")
+    settle("train.catch_up", passes.catch_up, "times the validation split, ever newer")
     if len(stages(config)) > 1:
         settle("train.lead_epochs", config.train.epochs, "as many as train.epochs")
     batch_size = _power_of_two(targets // STEPS_PER_EPOCH, *BATCH_SIZES[hardware.kind])

@@ -67,7 +67,10 @@ class Learner:
         """Learns from this worker's share of one global batch. The host never waits for the device."""
         if not self.encoder.served.training:
             self.encoder.train()
-        self.encoder.focus, objective = turn.focus, build_objective(turn.loss, self.full_softmax, self.dtype)
+        self.encoder.focus = turn.focus
+        objective = build_objective(
+            turn.loss, self.encoder.config.cosine_scale, self.full_softmax, self.dtype
+        )
         if turn.of_teacher:
             objective = partial(teachers_loss, objective)
         for batch in batches:

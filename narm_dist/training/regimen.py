@@ -1,8 +1,9 @@
 """The stages that a model learns in, and what each of their updates trains."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from narm_dist.config import Config, LossConfig
+from narm_dist.data.arrangement import Selection
 from narm_dist.encoders.encoder import Focus
 
 
@@ -25,7 +26,7 @@ class Turn(NamedTuple):
 
 class Stage(NamedTuple):
     name: str
-    sessions: Literal["train", "recent", "validation"]
+    sessions: list[Selection]
     turns: list[tuple[Turn, ...]]  # of the first epoch, the second, and so round
     afresh: bool = False  # other weights learnt before, so the optimizers' memory does not apply
 
@@ -49,8 +50,8 @@ def stages(config: Config) -> list[Stage]:
     elif train.subnets == "interleaved":
         turns = [_interleaved(loss)]
 
-    own = [Stage("pre-training", "train", turns)] * train.pretrain
-    own.append(Stage("epoch", "recent" if train.recent < 1 else "train", turns))
+    own = [Stage("pre-training", [Selection("train", 1)], turns)] * train.pretrain
+    own.append(Stage("epoch", [Selection("train", train.recent)], turns))
     if lead is None:
         return own
     return [Stage(lead[0], own[0].sessions, [(lead[1],)]), own[0]._replace(afresh=True), *own[1:]]

@@ -6,17 +6,17 @@ import pyarrow.parquet as pq
 
 import narm_dist
 
-LINKS, KINDS, TASTES, USERS = 10, 3, 3, 90
+LINKS, KINDS, TASTES, USERS, RARE = 10, 3, 2, 70, 2000
 
 
 def planted_dataset(folder):
     generator, sessions = np.random.default_rng(0), []
     for user in generator.permutation(np.arange(USERS).repeat(4)):
-        link, rare, long = generator.integers(LINKS), generator.integers(150), generator.random() < 0.5
+        link, rare, long = generator.integers(LINKS), generator.integers(RARE), generator.random() < 0.5
         sessions += [
             (None, [f"link-{(link + n) % LINKS}" for n in range(generator.integers(2, 7))], 10),
             (None, [f"rare-{rare}", f"goes-with-{rare % KINDS}"], 10),
-            (f"user-{user}", ["home", f"taste-{user % TASTES}"], 10),
+            *[(f"user-{user}", ["home", f"taste-{user % TASTES}"], 10)] * 3,
             (None, ["article", "back", "liked" if long else "bored"], 400 if long else 10),
         ]
     clicks = [
@@ -31,7 +31,7 @@ def planted_dataset(folder):
     ]
     catalogue = [
         {"item_id": f"{name}-{n}", "kind": f"kind {n % KINDS}"}
-        for name, count in (("rare", 150), ("unclicked", KINDS))
+        for name, count in (("rare", RARE), ("unclicked", KINDS))
         for n in range(count)
     ]
     catalogue += [{"item_id": f"link-{n}", "kind": f"link {n}"} for n in range(LINKS)]
@@ -41,12 +41,12 @@ def planted_dataset(folder):
 
 
 def follows_the_chain(model):
-    """Among the best three, since sets of items cannot tell forwards from backwards."""
-    return all(f"link-{(n + 1) % LINKS}" in model.recommend([f"link-{n}"], 3).items for n in range(LINKS))
+    """Among the best five, since sets of items cannot tell forwards from backwards, or near from far."""
+    return all(f"link-{(n + 1) % LINKS}" in model.recommend([f"link-{n}"], 5).items for n in range(LINKS))
 
 
 def counts_clicks(model):
-    return set(model.recommend(["link-0"], 3).items) == {"home", "article", "back"}
+    return model.recommend(["link-0"], 1).items == ["home"]
 
 
 def echoes_the_session(model):

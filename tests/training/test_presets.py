@@ -8,7 +8,7 @@ from torch.nn.utils import parameters_to_vector
 
 import narm_dist
 from narm_dist.config import load_config, preset_names
-from narm_dist.data.arrangement import arrange
+from narm_dist.data.arrangement import arrange_for
 from narm_dist.errors import Stopped
 from narm_dist.events import ignore
 from narm_dist.runtime.deepspeed_engine import DeepSpeedEngine
@@ -27,6 +27,7 @@ SMALL = {
         "embedding": 24,
         "hidden": 24,
         "feature_width": 24,
+        "initial_scale": 0.1,
         "embedding_dropout": 0,
         "hidden_dropout": 0,
     },
@@ -54,6 +55,7 @@ VARIANTS = {
         OUTPUT_EMBEDDINGS | {"train.pretrain": False, "train.recent": 1},
     ),
     "NARM with dwell and TOP1-max": ("narm", {"model.dwell_seconds": 75, "loss.kind": "top1-max"}),
+    "NARM with BPR-max": ("narm", {"loss.kind": "bpr-max"}),
 }
 CASES = {name: (name, {}) for name in preset_names()} | VARIANTS
 NETWORKS = [case for case, (preset, _) in CASES.items() if load_config(preset).has_network]
@@ -94,12 +96,12 @@ def test_the_saved_model_lists_what_the_trained_one_did(trained, dataset):
 def in_turns(group, dataset, folder):
     """Two workers stop in the first pass, one takes it further, and two finish. The other trains it alone."""
     for case in NETWORKS:
-        config = config_of(case).changed({"train": {"epochs": 1, "catch_up": 1}})
+        config = config_of(case).changed({"train": {"epochs": 1, "catch_up": [2, 0.5]}})
         deepspeed = partial(DeepSpeedEngine, group=group, zero_stage=config.train.zero_stage)
         own, shared = (RunFolder(locate(folder / case / name)) for name in ("alone", "together"))
         run = own if group.rank else shared
         run.path.mkdir(parents=True)
-        arrange(dataset, run.arranged, config.model.reading, config.train.recent)
+        arrange_for(config, dataset, run.arranged)
         dist.barrier()
         with pytest.raises(Stopped):
             work(config, dataset, shared, group, deepspeed, read_in_threads, ignore, lambda: True)

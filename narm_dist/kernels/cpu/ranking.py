@@ -1,5 +1,7 @@
 """The ranking losses and their gradients, a target at a time, while its scores are in the nearest cache."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numba import prange
@@ -14,17 +16,24 @@ Array = np.ndarray
 ONE, TWO = f32(1), f32(2)
 
 
+class Form(NamedTuple):
+    is_bpr: bool
+    by_softmax: bool
+    squashed: bool
+    penalty: np.float32  # the factor on each squared score
+
+
 def ranking_gradients(
     ranking: Ranking, positives: Tensor, scores: Tensor, rivals: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     losses, d_positives = torch.zeros(2, len(scores))
-    kind = (
+    form = Form(
         ranking.kind.startswith("bpr"),
         ranking.kind.endswith("max"),
         ranking.tanh,
-        f32(ranking.score_penalty),
+        f32(ranking.score_penalty / ranking.unit**2 if ranking.kind == "bpr-max" else 1 / ranking.unit**2),
     )
-    launch(_gradients, *kind, positives, scores, rivals, losses, d_positives)
+    launch(_gradients, form, positives, scores, rivals, losses, d_positives)
     return losses, d_positives, scores
 
 
@@ -59,13 +68,13 @@ def _bpr(r: np.float32, scores: Array, s: Array, d_scores: Array) -> tuple[np.fl
 
 @routine
 def _top1(
-    by_softmax: bool, r: np.float32, scores: Array, s: Array, d_scores: Array
+    by_softmax: bool, penalty: np.float32, r: np.float32, scores: Array, s: Array, d_scores: Array
 ) -> tuple[np.float32, np.float32]:
     loss, pull, through_s = f32(0), f32(0), f32(by_softmax)
     for j in range(len(s)):
-        ahead, large = sigmoid(scores[j] - r), sigmoid(scores[j] * scores[j])
+        ahead, large = sigmoid(scores[j] - r), sigmoid(penalty * scores[j] * scores[j])
         slope, term = ahead * (ONE - ahead), ahead + large
-        d_scores[j] = s[j] * (slope + TWO * scores[j] * large * (ONE - large) + through_s * term)
+        d_scores[j] = s[j] * (slope + TWO * penalty * scores[j] * large * (ONE - large) + through_s * term)
         loss, pull = loss + s[j] * term, pull + s[j] * slope
     for j in range(len(s)):
         d_scores[j] -= through_s * s[j] * loss
@@ -99,24 +108,16 @@ def _bpr_max(
 
 
 @routine
-def _row(
-    is_bpr: bool,
-    by_softmax: bool,
-    squashed: bool,
-    penalty: np.float32,
-    r: np.float32,
-    row: Array,
-    rivals: Array,
-) -> tuple[np.float32, np.float32]:
+def _row(form: Form, r: np.float32, row: Array, rivals: Array) -> tuple[np.float32, np.float32]:
     """Turns the scores in `row` into their gradients. Returns the loss and the target's gradient."""
-    scores, s = row.copy(), np.empty_like(row)
+    (is_bpr, by_softmax, squashed, penalty), scores, s = form, row.copy(), np.empty_like(row)
     if squashed:
         r = tanh(r)
         for j in range(len(row)):
             scores[j] = tanh(row[j])
     normaliser = _weigh(by_softmax, scores, rivals, s)
     if not is_bpr:
-        loss, d_r = _top1(by_softmax, r, scores, s, row)
+        loss, d_r = _top1(by_softmax, penalty, r, scores, s, row)
     elif by_softmax and normaliser != -np.inf:
         loss, d_r = _bpr_max(penalty, normaliser, r, scores, rivals, s, row)
     else:
@@ -128,17 +129,9 @@ def _row(
 
 @parallel
 def _gradients(
-    is_bpr: bool,
-    by_softmax: bool,
-    squashed: bool,
-    penalty: np.float32,
-    positives: Array,
-    scores: Array,
-    rivals: Array,
-    losses: Array,
-    d_positives: Array,
+    form: Form, positives: Array, scores: Array, rivals: Array, losses: Array, d_positives: Array
 ) -> None:
+    is_bpr, by_softmax, squashed, penalty = form  # a parallel loop cannot capture a tuple of several types
     for t in prange(len(scores)):
-        losses[t], d_positives[t] = _row(
-            is_bpr, by_softmax, squashed, penalty, positives[t], scores[t], rivals[t]
-        )
+        own = Form(is_bpr, by_softmax, squashed, penalty)
+        losses[t], d_positives[t] = _row(own, positives[t], scores[t], rivals[t])
