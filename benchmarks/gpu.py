@@ -40,7 +40,7 @@ PARTS = ("checks", "diginetica", "ten-million", "ray", "hundred-million", "accur
 LARGE = {
     "model": {"embedding": 128, "hidden": 128, "repeats": False, "unit_inputs": False},
     "loss": {"kind": "sampled", "negatives": 8192},
-    "train": {"epochs": 3, "batch_size": 131_072, "precision": "bf16", "device": "cuda"},
+    "train": {"epochs": 3, "catch_up": 2, "batch_size": 131_072, "precision": "bf16", "device": "cuda"},
 }
 # Assumed, not measured: bytes a second that a card sends in an all-to-all, over NVLink and over 400 Gbit/s links.
 LINKS = {8: 250e9, 64: 40e9}

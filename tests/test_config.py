@@ -12,6 +12,8 @@ def test_the_default_preset_names_every_key_and_the_others_load():
     }
     assert {name: load_config(name).has_network for name in preset_names()} == {
         **dict.fromkeys(["narm", "narm-global", "narm-local", "narm-paper", "hybrid"], True),
+        **dict.fromkeys(["gru4rec", "gru4rec-dwell", "improved-gru4rec", "parallel-rnn", "hgru4rec"], True),
+        **dict.fromkeys(["bpr-mf", "fpmc"], True),
         **dict.fromkeys(["pop", "s-pop", "item-knn", "session-knn", "session-knn-recency"], False),
     }
 
@@ -32,7 +34,7 @@ def test_settings_override_a_file_which_overrides_its_preset(tmp_path):
     [
         ("train.epoch=3", "Did you mean train.epochs"),
         ("train.epochs=0", "train.epochs cannot be 0"),
-        ("loss.kind=fast", "'auto', 'full' or 'sampled'"),
+        ("loss.kind=fast", "'auto', 'full', 'sampled', 'bpr'"),
         ("train.learning_rate=.nan", "finite"),
         ("model.hidden_dropout=1", "less than 1"),
         ("hybrid.form=weighted", "needs a baseline"),

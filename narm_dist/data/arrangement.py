@@ -58,7 +58,7 @@ def arrange(
     partial = sorted({selection for selection in selections if selection.share < 1}, reverse=True)
     if (reading.earlier_sessions or partial) and not (folder / MANIFEST).exists():
         if not folder.protocol:
-            folder.mkdir(exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
         written = dict(_by_user(dataset, folder, reading, splits)) if reading.earlier_sessions else {}
         latest: dict[Split, str] = {}  # each selection comes out of the one before, which is less to read
         for selection in partial:

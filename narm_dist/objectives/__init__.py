@@ -5,11 +5,10 @@ from functools import partial
 import torch
 
 from narm_dist.config import LossConfig
-from narm_dist.kernels.ranking import Ranking
 from narm_dist.objectives.cosine import cosine_loss
 from narm_dist.objectives.distillation import distilled_loss
 from narm_dist.objectives.objective import Objective
-from narm_dist.objectives.ranking import ranking_loss
+from narm_dist.objectives.ranking import RankingLoss
 from narm_dist.objectives.softmax import FullSoftmax, sampled_softmax
 
 
@@ -17,9 +16,7 @@ def build_objective(
     config: LossConfig, cosine_scale: float, full: FullSoftmax, dtype: torch.dtype
 ) -> Objective:
     if config.is_ranking:
-        # The squared scores are meant to be near 1. At a cosine's scale they would swamp the rest of the loss.
-        unit = 1 if config.tanh else cosine_scale or 1
-        return partial(ranking_loss, Ranking(config.kind, config.tanh, config.score_penalty, unit))
+        return RankingLoss(config, cosine_scale)
     if config.teacher:
         return partial(distilled_loss, config.teacher)
     if config.kind == "sampled":

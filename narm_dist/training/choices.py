@@ -42,8 +42,9 @@ def choose(
     passes = with_passes(config, targets).train
     settle("train.epochs", passes.epochs, f"for {targets:,} targets")
     settle("train.catch_up", passes.catch_up, "times the validation split, ever newer")
-    if len(stages(config)) > 1:
-        settle("train.lead_epochs", config.train.epochs, "as many as train.epochs")
+    settle("train.lead_epochs", config.train.epochs, "as many as train.epochs")
+    if len(stages(config)) == 1:
+        chosen.pop("train.lead_epochs", None)  # it has no effect, so it is not worth a line
     batch_size = _power_of_two(targets // STEPS_PER_EPOCH, *BATCH_SIZES[hardware.kind])
     settle("train.batch_size", batch_size, f"for {targets:,} targets")
     negatives = _power_of_two(items // ITEMS_PER_NEGATIVE, *NEGATIVES[hardware.kind])

@@ -19,7 +19,7 @@ def stored(tmp_path_factory):
     dataset, sessions = write_dataset(tmp_path_factory.mktemp("index") / "data", *splits), {}
     for start, split in enumerate(("train", "validation")):
         path = str(dataset.folder / f"{split}.parquet")
-        table = pq.read_table(path)
+        table = pq.read_table(path, columns=["items"])
         positions = 100 * start + np.random.default_rng(0).permutation(len(table))
         pq.write_table(table.append_column("position", pa.array(positions)), path, row_group_size=7)
         sessions[split] = list(zip(positions, table["items"].to_pylist(), strict=True))

@@ -79,8 +79,8 @@ def test_the_environment_can_stand_in_for_the_arguments(folder, tmp_path):
 def test_metrics_json_counts_every_pass(folder):
     metrics = json.loads((folder / "run/metrics.json").read_text())
     train, *catch_up = (epoch["targets"] for epoch in metrics["train"]["epochs"])
-    assert set(catch_up) == {metrics["validation"]["cases"]}
-    assert train + catch_up[0] + metrics["test"]["cases"] == sum(len(s) - 1 for s in chain_sessions(600, 53))
+    assert (held_out := metrics["validation"]["cases"]) in catch_up
+    assert train + held_out + metrics["test"]["cases"] == sum(len(s) - 1 for s in chain_sessions(600, 53))
     assert metrics["train"]["targets"] == train + sum(catch_up)
     assert metrics["train"]["targets_per_second"] == metrics["train"]["targets"] / metrics["train"]["seconds"]
 

@@ -18,7 +18,7 @@ ITEMS, K = 150, 4
 
 
 def parts_of(blocks, models):
-    return [Part(part, [part.clicks] * models) for part in map(sessions_of, blocks)]
+    return [Part(part, [part] * models) for part in map(sessions_of, blocks)]
 
 
 def one_by_one(scorer, sessions):

@@ -48,3 +48,19 @@ def test_a_nan_input_reaches_later_states_of_its_window_only(backend):
     inputs[1] = torch.nan
     states = gru_states(torch.nn.GRU(6, 7).to(backend.device), inputs, windows)
     assert states.isnan().any(1).tolist() == [False, True, True, False, False, False]
+
+
+def test_windows_can_start_from_given_states(backend):
+    windows, gru = (
+        ragged_windows(LENGTHS, 6, backend.device, positions=90),
+        torch.nn.GRU(6, 7).to(backend.device),
+    )
+    inputs, first = (torch.randn(90, width, device=backend.device) for width in (6, 7))
+    spans = sorted(zip(windows.starts.tolist(), windows.lengths.tolist(), range(90), strict=True))
+    expected = torch.cat([gru(inputs[start : start + n], first[at, None])[0] for start, n, at in spans if n])
+    weights = list(gru.parameters())
+    assert_near(
+        with_gradients(gru_states(gru, inputs, windows, first), weights),
+        with_gradients(expected, weights),
+        1e-3,
+    )

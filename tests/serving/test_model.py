@@ -44,7 +44,10 @@ def test_it_learns_the_planted_chain(run, model):
 
 def test_the_final_model_knows_the_validation_slice(run, model):
     assert model.unknown(["only-newest", "new"]) == ["new"]
-    assert run.metrics["train"]["epochs"][-1]["targets"] == run.metrics["validation"]["cases"]
+    sizes = [
+        epoch["targets"] / run.metrics["validation"]["cases"] for epoch in run.metrics["train"]["epochs"]
+    ]
+    assert sizes[-7:] == pytest.approx([8, 4, 2, 1, 0.5, 0.25, 0.125], abs=0.03)
 
 
 def test_the_reported_metrics_are_those_of_recommend_on_every_prefix(run, tmp_path):

@@ -12,6 +12,7 @@ import torch
 import narm_dist
 from narm_dist.checkpoint import files
 from narm_dist.config import load_config
+from narm_dist.data.arrangement import arrange_for
 from narm_dist.errors import Stopped
 from narm_dist.events import ignore
 from narm_dist.runtime.deepspeed_engine import DeepSpeedEngine
@@ -19,6 +20,7 @@ from narm_dist.runtime.run_folder import RunFolder
 from narm_dist.runtime.worker import work
 from narm_dist.storage import locate
 from narm_dist.training.feed import read_in_threads
+from narm_dist.training.length import with_passes
 from tests.support.datasets import chain_sessions, write_dataset
 from tests.support.ranks import run_ranks
 from tests.support.runs import NARM, checkpoints_of, table_of, train_aloud, train_until
@@ -151,7 +153,10 @@ def test_a_full_disk_stops_the_run_with_one_message_and_loses_nothing(dataset, u
 def work_with_deepspeed(group, dataset, *stints):
     """Each stint is a folder, its settings, and the pause at which the last worker alone is asked to stop."""
     for folder, settings, last_pause in stints:
-        config, asked = load_config(settings=settings), []
+        config, asked = with_passes(load_config(settings=settings), 0), []
+        if group.rank == 0:
+            arrange_for(config, dataset, RunFolder(locate(folder)).arranged)
+        group.gather_counts(0)
 
         def stop_asked(asked=asked, last_pause=last_pause):
             asked.append(None)

@@ -14,6 +14,7 @@ from tests.support.runs import checkpoints_of, table_of, train_aloud, train_unti
 SETTINGS = {
     "model": {"embedding": 16, "hidden": 16, "history": 5},
     "train": {"batch_size": 24, "epochs": 60, "device": "cpu", "schedule": "constant", "patience": 3},
+    "train.catch_up": 2,
     "checkpoint": {"every_seconds": 0, "keep": 1},
 }
 
