@@ -1,6 +1,9 @@
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
+from narm_dist.kernels.cpu.screening import Screen
 from narm_dist.kernels.top_k import merge_top_k, no_best
 
 K = 3  # small, so that a few thousand items take the GPU's screened path
@@ -23,8 +26,20 @@ def check(queries, items, device, k=K):
     torch.testing.assert_close(scores, expected.values.float(), rtol=1e-5, atol=1e-5)
 
 
-def test_finds_the_highest_scores(backend):
-    check(torch.randn(9, 20), torch.randn(3301, 20), backend.device)
+@pytest.mark.parametrize("queries", [9, 31])
+def test_finds_the_highest_scores(backend, queries):
+    check(torch.randn(queries, 20), torch.randn(3301, 20), backend.device)
+
+
+@given(st.integers(1, 700), st.integers(1, 40), st.integers(1, 30), st.sampled_from([1e-4, 1, 1e4]))
+def test_screening_misses_nothing_even_among_items_that_its_bytes_cannot_tell_apart(count, width, k, spread):
+    torch.manual_seed(count)
+    query, items = torch.randn(width), 1 + spread * torch.randn(count, width) * torch.rand(count, 1)
+    scores, rows = map(torch.from_numpy, Screen.of(items).top_k(query.numpy(), k := min(k, count)))
+    exact, rounding = items.double() @ query.double(), 1e-6 * float(items.norm(dim=1).max() * query.norm())
+    for expected in (exact.topk(k).values, exact[rows]):
+        torch.testing.assert_close(scores.double(), expected, rtol=0, atol=rounding)
+    assert len(set(rows.tolist())) == k
 
 
 def test_tells_apart_scores_that_half_precision_cannot(backend):
@@ -43,10 +58,11 @@ def test_a_mass_of_ties_gives_distinct_items(backend):
     assert [len(set(row) - {-1}) for row in rows.tolist()] == [K, K]
 
 
-def test_a_nan_score_is_listed_first_as_infinity(backend):
+@pytest.mark.parametrize("queries", [1, 25])
+def test_a_nan_score_is_listed_first_as_infinity(backend, queries):
     items = torch.randn(3301, 20)
     items[2000] = torch.nan
-    scores, rows = search(torch.randn(1, 20), items, backend.device)
+    scores, rows = search(torch.randn(queries, 20), items, backend.device)
     assert (scores[0, 0], rows[0, 0]) == (torch.inf, 4001)
 
 
