@@ -43,6 +43,7 @@ SETTINGS = {
     "train.precision": "fp32",
     "train.batch_size": 256,
     "train.patience": 0,
+    "train.catch_up": 2,
     "train.zero_stage": 1,
     "checkpoint.every_seconds": 1,
     "recovery.hang_seconds": 10,
@@ -64,6 +65,7 @@ class Victim:
     log: Path
     chance: random.Random
     settings: dict[str, object]
+    workers: str
 
     def __post_init__(self) -> None:
         self._give_command()
@@ -143,7 +145,10 @@ class Victim:
     def _give_command(self) -> None:
         environment = self.cluster.environment | {"RAY_ADDRESS": self.cluster.address}
         self.command = Training(
-            [self.data, "--out", self.out, "--workers", "1:2"], self.settings, self.log, environment
+            [self.data, "--out", self.out, "--ray", "--workers", self.workers],
+            self.settings,
+            self.log,
+            environment,
         )
 
     def _checkpoints(self, complete: bool) -> list[UPath]:
@@ -187,6 +192,7 @@ def survive(
     disk: Path,
     seed: int,
     epochs: int = 5,
+    workers: str = "1:2",
 ) -> int:
     """Does the faults to as many runs as that takes, by turns on `disk` and on S3. Returns how many were survived."""
     dataset = generate(work / "data", ITEMS, TARGETS, HELD_OUT, HELD_OUT)
@@ -202,7 +208,16 @@ def survive(
         if not (possible := [fault for fault in waiting if fault[0] not in impossible]):
             continue
         victim, done = (
-            Victim(cluster, s3, data, parent / f"run{number}", work / f"run{number}.log", chance, settings),
+            Victim(
+                cluster,
+                s3,
+                data,
+                parent / f"run{number}",
+                work / f"run{number}.log",
+                chance,
+                settings,
+                workers,
+            ),
             0,
         )
         try:

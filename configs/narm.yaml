@@ -79,6 +79,10 @@ hybrid:
   form: none              # weighted, switching or cascading: how the baseline joins the network
   weight: auto            # the baseline's say, from 0 to 1; auto takes the best on validation
 
+warm:                     # under --from, where train.epochs: auto is 2
+  replay: 0.5             # old targets that are mixed in for each new one
+  retire_days: 90         # an item with no click for this long is dropped; 0 for never
+
 checkpoint:
   every_seconds: 600      # and at each epoch's end; the same command resumes from the newest whole one
   keep: 2                 # the newest ones; the best epoch's stays too

@@ -3,16 +3,42 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from narm_dist.errors import NarmError
+from narm_dist.errors import NarmError, Refused
 
 if TYPE_CHECKING:
-    from narm_dist.api import compare, evaluate, load, plan, prepare, recommend, train
+    from narm_dist.api import (
+        compare,
+        evaluate,
+        export,
+        load,
+        plan,
+        prepare,
+        publish,
+        recommend,
+        roll_back,
+        serve,
+        train,
+    )
 
 # OpenMP threads wait for work by spinning, for several milliseconds by default. If another program takes one
 # core, a step of many small operations then runs ten times slower. OpenMP reads this when torch is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-__all__ = ["NarmError", "compare", "evaluate", "load", "plan", "prepare", "recommend", "train"]
+__all__ = [
+    "NarmError",
+    "Refused",
+    "compare",
+    "evaluate",
+    "export",
+    "load",
+    "plan",
+    "prepare",
+    "publish",
+    "recommend",
+    "roll_back",
+    "serve",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """The Python API. Each function mirrors a command, and imports the heavy libraries only once its input is sound."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from upath import UPath
 from narm_dist.combinations import check_data
 from narm_dist.config import DEFAULT_PRESET, Config, load_config
 from narm_dist.data.dataset import MANIFEST, Dataset
+from narm_dist.data.held_out import keep_test
 from narm_dist.data.options import PrepareOptions
 from narm_dist.errors import NarmError
 from narm_dist.events import Event, Report, ignore, note
@@ -16,11 +17,11 @@ from narm_dist.runtime.interrupts import Interrupts
 from narm_dist.runtime.job import WorkersAsked, worker_range
 from narm_dist.runtime.ray_cluster import connect, in_ray_job, scratch_folder
 from narm_dist.runtime.run_folder import RunFolder
+from narm_dist.serving.published import GATED, Published
 from narm_dist.storage import PathLike, locate, remove
 from narm_dist.training.length import with_passes
 
 if TYPE_CHECKING:
-    from narm_dist.evaluation.comparison import Part
     from narm_dist.serving.model import Model
 
 Paths = PathLike | Sequence[PathLike]
@@ -36,25 +37,35 @@ class Run:
 
 
 def prepare(logs: Paths, out: PathLike, workers: int | None = None, **options: Any) -> Dataset:
-    """Turns click logs into a data set. `options` are the command's flags, such as `test=` and `min_item_clicks=`."""
+    """Turns click logs into a data set, or adds them to the one in `out`.
+
+    `options` are the command's flags, such as `test=` and `min_item_clicks=`.
+    """
+    return _prepare(logs, out, workers, options, growing=True)
+
+
+def _prepare(
+    logs: Paths, out: PathLike, workers: int | None, options: Mapping[str, Any], growing: bool
+) -> Dataset:
     from narm_dist.data import preparation
 
     request = _several(logs), out, PrepareOptions(**options)
     if not _uses_ray(workers):
-        return preparation.prepare(*request)
+        return preparation.prepare(*request, growing=growing)
     with scratch_folder() as scratch, connect(workers or 1, scratch):
-        from narm_dist.runtime.ray_prepare import map_buckets
+        from narm_dist.runtime.ray_tasks import map_buckets
 
-        return preparation.prepare(*request, map_buckets)
+        return preparation.prepare(*request, map_buckets, growing)
 
 
 def train(
     data: Paths | Dataset,
     out: PathLike,
-    config: PathLike = DEFAULT_PRESET,
+    config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     workers: WorkersAsked | None = None,
     *,
+    start_from: PathLike | None = None,
     ray: bool = False,
     report: Report = ignore,
     on_prepared: Callable[[Dataset], None] | None = None,
@@ -64,21 +75,32 @@ def train(
 
     `config` is a preset or a YAML file, and `settings` overrides its keys: `{"train.epochs": 3}`.
     `workers` is a count, or `(fewest, most)` for a run that follows the size of its Ray cluster.
+    `start_from` is a model to go on from, with the clicks that are new to it, and by default its own settings.
     """
-    asked, folder, on_ray = load_config(config, settings), RunFolder(locate(out)), _uses_ray(workers) or ray
+    if start_from is None:
+        asked = load_config(config or DEFAULT_PRESET, settings)
+    else:
+        from narm_dist.runtime.warm_start import recent_data, warm_config
+        from narm_dist.serving.saved_model import SavedModel
+
+        asked = warm_config(parent := SavedModel.open(start_from), config, settings)
+    folder, on_ray = RunFolder(locate(out)), _uses_ray(workers) or ray
     dataset = _prepared(data, options)
     # A folder that holds this run already has its data, so its settings can be checked before logs are read.
-    earlier = dataset or _prepared(folder.data, {})
+    earlier = _prepared(folder.recent, {}) or dataset or _prepared(folder.data, {})
     chosen = with_passes(asked, earlier.targets("train") if earlier else 0)
     with Interrupts(chosen.recovery.stop_seconds, report) as interrupts, folder.hold(chosen, report) as run:
         if dataset is None:
             assert not isinstance(data, Dataset)
-            dataset = prepare(data, run.data, **options)
+            dataset = _prepare(data, run.data, None, options, growing=False)
             if on_prepared:
                 on_prepared(dataset)
+        check_data(asked, dataset)
+        if start_from is not None:
+            dataset = recent_data(run, dataset, start_from, parent, asked, report)
         chosen = with_passes(asked, dataset.targets("train"))
-        check_data(chosen, dataset)
         with run.claim(chosen, dataset.fingerprint):
+            keep_test(dataset, run.test)
             if run.metrics(chosen):
                 report(note(f"{run.path} holds this run already, finished."))
             elif not chosen.has_network:
@@ -131,28 +153,92 @@ def _fit(
 
 
 def load(model: PathLike, device: str = "auto") -> "Model":
-    """Opens a run or its model folder, on `cpu`, `cuda`, or a GPU if there is one."""
-    from narm_dist.parallel.group import Group
+    """Opens a run, an exported model or a published folder, on `cpu`, `cuda`, or a GPU if there is one."""
     from narm_dist.serving.model import Model
     from narm_dist.serving.saved_model import SavedModel
-    from narm_dist.training.sizing import pick_device
 
-    saved = SavedModel.open(model)
-    return Model(saved.scorer(Group(pick_device(device))), saved.item_ids(), saved.input_ids())
+    return Model.load(SavedModel.open(model), device)
 
 
 def recommend(
-    model: PathLike, sessions: Paths, out: PathLike, k: int = 20, device: str = "auto", **options: Any
+    model: PathLike,
+    sessions: Paths,
+    out: PathLike,
+    k: int = 20,
+    device: str = "auto",
+    *,
+    workers: int | None = None,
+    exclude_seen: bool = False,
+    allow: Sequence[Any] | None = None,
+    deny: Sequence[Any] | None = None,
+    **options: Any,
 ) -> int:
     """Writes k recommendations for each session in the given logs to a Parquet file. Returns the session count."""
     from narm_dist.data.preparation import read_sessions
     from narm_dist.data.users import with_earlier
+    from narm_dist.serving.answers_file import write_answers
+    from narm_dist.serving.filters import Wishes
+    from narm_dist.serving.model import Model, in_slices
+    from narm_dist.serving.saved_model import SavedModel
 
-    loaded = load(model, device)
-    batches = with_earlier(
-        read_sessions(_several(sessions), PrepareOptions(**options)), loaded.scorer.reading
-    )
-    return loaded.write_recommendations(batches, locate(out), k)
+    saved, wishes = SavedModel.open(model), Wishes(exclude_seen, allow, deny)
+    batches = read_sessions(_several(sessions), PrepareOptions(**options))
+    batches = in_slices(with_earlier(batches, saved.config.model.reading), k)
+    if not _uses_ray(workers):
+        lister = (loaded := Model.load(saved, device)).lister(wishes)
+        return write_answers((loaded.answers(batch, k, lister) for batch in batches), locate(out))
+    with scratch_folder() as scratch, connect(workers or 1, scratch):
+        from narm_dist.runtime.ray_answers import Answering
+        from narm_dist.runtime.ray_tasks import in_order
+
+        return write_answers(in_order(Answering(saved, k, wishes), batches), locate(out))
+
+
+def export(model: PathLike, out: PathLike, onnx: bool = False, k: int = 20) -> UPath:
+    """Writes a checked copy that stands alone. `onnx` adds a graph that lists k items, and the item vectors."""
+    from narm_dist.serving.export import export_model
+    from narm_dist.serving.saved_model import SavedModel
+
+    return export_model(SavedModel.open(model), locate(out), k if onnx else None).folder
+
+
+def publish(
+    run: PathLike,
+    to: PathLike,
+    *,
+    tolerance: float = 0.0,
+    force: bool = False,
+    keep: int = 5,
+    onnx: bool = False,
+    k: int = 20,
+    workers: WorkersAsked | None = None,
+    device: str = "auto",
+    report: Report = ignore,
+) -> dict[str, Any]:
+    """Makes a run's model the live one in a folder, and returns that version's record; or raises `Refused`."""
+    from narm_dist.runtime.publishing import Terms, publish_run
+
+    def teach(data: Dataset, out: UPath, config: Config) -> Run:
+        return train(data, out, settings=config.flat(), workers=workers)
+
+    terms = Terms(tolerance, force, keep, k if onnx else None, device)
+    return publish_run(RunFolder(locate(run)), locate(to), terms, teach, report)
+
+
+def roll_back(folder: PathLike, report: Report = ignore) -> dict[str, Any]:
+    """Makes the version before the live one live again, and returns its record."""
+    from narm_dist.runtime import publishing
+
+    return publishing.roll_back(locate(folder), report)
+
+
+def serve(
+    model: PathLike, port: int = 8000, host: str = "127.0.0.1", device: str = "auto", report: Report = ignore
+) -> None:
+    """Answers over HTTP until SIGINT or SIGTERM, and follows a folder that is published or exported to."""
+    from narm_dist.runtime.server import run_server
+
+    run_server(model, host, port, device, report)
 
 
 def evaluate(
@@ -170,20 +256,39 @@ def compare(
     **options: Any,
 ) -> list[dict[str, Any]]:
     """`evaluate` for each model, on the same cases. The later ones also get their `difference` from the first."""
+    from narm_dist.data.preparation import read_sessions
     from narm_dist.evaluation import comparison
+    from narm_dist.serving.held_out import fit_to_judge, parts_of_log, parts_of_test_split
+    from narm_dist.serving.model import Model
     from narm_dist.serving.saved_model import SavedModel
 
     if not (models := _several(models)):
         raise NarmError("Name at least one model to score.")
-    cutoffs = list(cutoffs) or SavedModel.open(models[0]).config.evaluation.cutoffs
-    checked, loaded = (
-        load_config(settings={"evaluation.cutoffs": cutoffs}),
-        [load(path, device) for path in models],
+    dataset = _prepared(data, options)
+    saved = [fit_to_judge(path, dataset) if dataset else SavedModel.open(path) for path in models]
+    checked = load_config(
+        settings={"evaluation.cutoffs": list(cutoffs) or saved[0].config.evaluation.cutoffs}
     )
-    scorers, parts = [model.scorer for model in loaded], _test_parts(loaded, data, options)
-    results = comparison.compare(scorers, parts, checked.evaluation.cutoffs)
+    loaded = [Model.load(model, device) for model in saved]
+    if dataset:
+        parts = parts_of_test_split(loaded, dataset, [model.learnt() for model in saved])
+    else:
+        assert not isinstance(data, Dataset)
+        parts = parts_of_log(loaded, read_sessions(_several(data), PrepareOptions(**options)))
+    results = comparison.compare([model.scorer for model in loaded], parts, checked.evaluation.cutoffs)
     if not results[0]["cases"]:
-        raise NarmError("There is nothing to score: no test session has two clicks.")
+        learnt = dataset and dataset.targets("test")
+        why = (
+            "every test click has been trained on. Name logs to score them all the same"
+            if learnt
+            else "no test session has two clicks"
+        )
+        raise NarmError(f"There is nothing to score: {why}.")
+    for result, path, model in zip(results, models, saved, strict=True):
+        if dataset and (left_out := dataset.targets("test") - result["cases"]):
+            result["learnt_cases"] = left_out
+        if Published.find(path) and model.folder.name == GATED:
+            result["stand_in"] = str(model.folder)
     return results
 
 
@@ -221,15 +326,3 @@ def _prepared(data: Paths | Dataset, options: Mapping[str, Any]) -> Dataset | No
             f"{data.folder} is prepared already, so flags for reading logs, such as --test, cannot apply."
         )
     return data
-
-
-def _test_parts(
-    models: Sequence["Model"], data: Paths | Dataset, options: Mapping[str, Any]
-) -> Iterator["Part"]:
-    from narm_dist.data.preparation import read_sessions
-    from narm_dist.serving.held_out import parts_of_log, parts_of_test_split
-
-    if dataset := _prepared(data, options):
-        return parts_of_test_split(models, dataset)
-    assert not isinstance(data, Dataset)
-    return parts_of_log(models, read_sessions(_several(data), PrepareOptions(**options)))

@@ -134,6 +134,11 @@ class HybridConfig(Section):
     weight: Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
 
 
+class WarmConfig(Section):
+    replay: Amount
+    retire_days: Annotated[float, Field(ge=0, le=100_000)]
+
+
 class CheckpointConfig(Section):
     every_seconds: Amount
     keep: Annotated[int, Field(ge=1)]
@@ -164,6 +169,7 @@ class Config(Section):
     train: TrainConfig
     baseline: BaselineConfig
     hybrid: HybridConfig
+    warm: WarmConfig
     checkpoint: CheckpointConfig
     evaluation: EvaluationConfig
     recovery: RecoveryConfig

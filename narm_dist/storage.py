@@ -33,6 +33,12 @@ def locate(path: PathLike) -> UPath:
     return located if located.protocol else UPath(os.path.abspath(os.path.expanduser(str(located))))  # noqa: PTH100, PTH111
 
 
+def make_folder(path: UPath) -> None:
+    """An object store has none."""
+    if not path.protocol:
+        path.mkdir(parents=True, exist_ok=True)
+
+
 def remove(path: UPath) -> None:
     """Deletes a file or a folder, if it is there. File by file, since fsspec's own `rm` takes a path as a glob."""
     if not path.protocol and path.is_dir():
@@ -99,6 +105,12 @@ def write_file(path: UPath, content: bytes) -> None:
     else:
         with replacing(path) as file:
             file.write(content)
+    pulse.beat()
+
+
+def copy_file(source: UPath, target: UPath) -> None:
+    with source.open("rb") as file, replacing(target) as sink:
+        shutil.copyfileobj(file, sink, 1 << 23)
     pulse.beat()
 
 

@@ -13,6 +13,7 @@ import torch
 from tests.support.programs import need
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
 os.environ.pop("RAY_ADDRESS", None)  # never a cluster that the developer happens to have
 if not torch.cuda.is_available():

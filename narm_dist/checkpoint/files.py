@@ -14,7 +14,7 @@ from upath import UPath
 from narm_dist.errors import NarmError
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.table import HOST_SLAB_BYTES, Table
-from narm_dist.storage import read_file, write_file
+from narm_dist.storage import make_folder, read_file, write_file
 
 Entry = dict[str, Any]  # how a manifest lists a file
 
@@ -33,8 +33,7 @@ def write_tensors(folder: UPath, stem: str, tensors: dict[str, Tensor]) -> Entry
     content = safetensors.torch.save(tensors)
     checksum = zlib.crc32(content)
     name = f"{stem}-{checksum:08x}.safetensors"
-    if not folder.protocol:
-        folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     write_file(folder / name, content)
     return {"file": name, "crc32": checksum}
 

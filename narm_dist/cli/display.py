@@ -20,6 +20,11 @@ def plain_console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def noting(event: Event) -> None:
+    if event["kind"] == "note":
+        print(event["text"], flush=True)
+
+
 @contextmanager
 def watching(console: Console) -> Iterator[Report]:
     columns = (

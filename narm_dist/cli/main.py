@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import typer
 
 from narm_dist.cli.demo import demo_command
+from narm_dist.cli.deploy import export_command, publish_command, serve_command
 from narm_dist.cli.predict import evaluate_command, recommend_command
 from narm_dist.cli.prepare import prepare_command
 from narm_dist.cli.train import plan_command, train_command
-from narm_dist.errors import NarmError
+from narm_dist.errors import NarmError, Refused
+
+REFUSED = 3  # the exit status by which a script tells a worse model from a failure
 
 app = typer.Typer(
     help="Train a next-click recommender from anonymous sessions.",
@@ -24,14 +27,24 @@ for command in (
     train_command,
     evaluate_command,
     recommend_command,
+    export_command,
+    publish_command,
+    serve_command,
     plan_command,
 ):
     app.command(command.__name__.removesuffix("_command"))(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    run_app(app, "narm", arguments)
+
+
+def run_app(commands: typer.Typer, name: str, arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so workers are stopped
     try:
-        app(arguments, prog_name="narm")
+        commands(arguments, prog_name=name)
+    except Refused as refusal:
+        print(f"Refused: {refusal}", file=sys.stderr)
+        sys.exit(REFUSED)
     except (NarmError, OSError) as error:  # an OSError names its file and cause: no space, no permission
         sys.exit(f"Error: {error}")

@@ -5,7 +5,7 @@ import json
 import sys
 from dataclasses import asdict
 from itertools import takewhile
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,7 +14,9 @@ from narm_dist.cli.train import JsonOption
 from narm_dist.data.options import PrepareOptions
 from narm_dist.errors import NarmError
 
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A run, or its model folder.")]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run, an exported model or a published folder.")
+]
 DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where to score.")]
 
 
@@ -40,6 +42,18 @@ def recommend_command(
     seconds: Annotated[
         str | None, typer.Option(metavar="S,S...", help="When each ITEM was clicked, for dwell time.")
     ] = None,
+    exclude_seen: Annotated[
+        bool, typer.Option("--exclude-seen", help="Leave out the session's own items.")
+    ] = False,
+    allow: Annotated[
+        str | None, typer.Option(metavar="FILE", help="List only the items in this file.")
+    ] = None,
+    deny: Annotated[
+        str | None, typer.Option(metavar="FILE", help="List none of the items in this file.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Answer --sessions on N Ray workers.")
+    ] = None,
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
     *,
@@ -54,8 +68,9 @@ def recommend_command(
         raise NarmError(
             "--earlier and --seconds go with ITEMs. With --sessions, the log's users and times are read."
         )
+    wishes: dict[str, Any] = {"exclude_seen": exclude_seen, "allow": _listed(allow), "deny": _listed(deny)}
     if sessions and out:
-        count = api.recommend(model, sessions, out, k, device, **asdict(options))
+        count = api.recommend(model, sessions, out, k, device, workers=workers, **wishes, **asdict(options))
         print(f"Wrote recommendations for {count:,} sessions to {out}")
         return
     try:
@@ -64,12 +79,24 @@ def recommend_command(
     except (ValueError, csv.Error) as error:
         raise NarmError(f"--seconds takes numbers, and --earlier a line of CSV: {error}.") from None
     loaded = api.load(model, device)
-    answer = loaded.recommend(items or [], k, times=times, earlier=past)
+    # `recommend` would first set up the path that makes later answers quick.
+    [answer] = loaded.recommend_many(
+        [items or []], k, times=[times] if times else None, earlier=[past], **wishes
+    )
     if unknown := loaded.unknown(items or []):
         outcome = "these are the most clicked items" if unknown == items else "skipped"
         print(f"Not known to the model: {', '.join(unknown)} ({outcome})", file=sys.stderr)
     lines = (f"{item}\t{score:.4f}" for item, score in zip(*answer, strict=True))
     print(json.dumps(answer._asdict()) if as_json else "\n".join(lines))
+
+
+def _listed(file: str | None) -> list[str] | None:
+    if file is None:
+        return None
+    from narm_dist.data.logs.item_lists import read_item_list
+    from narm_dist.storage import locate
+
+    return read_item_list(locate(file))
 
 
 @with_reading_options
@@ -97,6 +124,11 @@ def evaluate_command(
     if not (data := data[len(models) - 1 :]):
         raise NarmError("These are all models. After them, name a data set or a log to score them on.")
     results = api.compare(models, data, k or (), device, **asdict(options))
+    if left_out := results[0].get("learnt_cases"):
+        print(f"{left_out:,} test cases have been trained on, and are left out.", file=sys.stderr)
+    for name, result in zip(models, results, strict=True):
+        if "stand_in" in result:
+            print(f"{name} has learnt these clicks, so {result['stand_in']} is scored.", file=sys.stderr)
     if not as_json:
         show_comparison(plain_console(), models, results)
     elif len(models) == 1:

@@ -70,7 +70,7 @@ def prepare_command(
     *,
     options: PrepareOptions,
 ) -> None:
-    """Turn click logs into sessions, split by time and ready for training."""
+    """Turn click logs into sessions, split by time and ready for training. New logs join those in DATA."""
     from rich.console import Console
 
     from narm_dist import api
@@ -96,7 +96,9 @@ def _report_lines(dataset: "Dataset") -> Iterator[tuple[str, str]]:
     for way in report["read_as"]:
         yield "Log", way["first_file"] + (f" and {way['files'] - 1:,} more" if way["files"] > 1 else "")
         yield from ((f"  {role}", column) for role, column in way["columns"].items())
-    if skipped := report["skipped_files"]:
+    if (archive := manifest.get("archive")) and archive["edition"] > 1:
+        yield "Edition", f"{archive['edition']}, which added {archive['added_clicks']:,} clicks"
+    if skipped := report.get("skipped_files"):
         yield "Skipped", f"{len(skipped):,} empty or not named like a log: {', '.join(skipped[:3])}"
     yield (
         "Read",

@@ -13,15 +13,23 @@ from narm_dist.data.options import PrepareOptions
 from narm_dist.errors import NarmError
 
 ConfigOption = Annotated[
-    str,
+    str | None,
     typer.Option(
         metavar="PRESET|FILE",
         envvar="NARM_CONFIG",
-        help="A preset, such as narm, narm-paper, session-knn or hybrid; or a YAML file.",
+        help="A preset, such as narm (the default), narm-paper, session-knn or hybrid; or a YAML file.",
     ),
 ]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+]
+WorkersOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|MIN:MAX",
+        envvar="NARM_WORKERS",
+        help="Share the item table among N Ray workers, or as many as the cluster has room for.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -35,23 +43,32 @@ def train_command(
     out: Annotated[
         str, typer.Option(metavar="RUN", envvar="NARM_OUT", help="Folder for the model and its metrics.")
     ],
-    config: ConfigOption = "narm",
+    config: ConfigOption = None,
     settings: SetOption = None,
-    workers: Annotated[
+    start_from: Annotated[
         str | None,
         typer.Option(
-            metavar="N|MIN:MAX",
-            envvar="NARM_WORKERS",
-            help="Share the item table among N Ray workers, or as many as the cluster has room for.",
+            "--from",
+            metavar="MODEL",
+            envvar="NARM_FROM",
+            help="Go on from this model, with the clicks that are new to it.",
         ),
     ] = None,
+    workers: WorkersOption = None,
     ray: Annotated[bool, typer.Option("--ray", help="Use Ray and DeepSpeed even for one worker.")] = False,
     *,
     options: PrepareOptions,
 ) -> None:
     """Train a model, and score it on the newest sessions."""
     train_and_show(
-        data, out, config=config, settings=_parsed(settings), workers=workers, ray=ray, **asdict(options)
+        data,
+        out,
+        config=config,
+        settings=parsed_settings(settings),
+        workers=workers,
+        start_from=start_from,
+        ray=ray,
+        **asdict(options),
     )
 
 
@@ -69,7 +86,7 @@ def train_and_show(data: list[str], out: str, **arguments: Any) -> None:
 
 def plan_command(
     data: Annotated[str, typer.Argument(metavar="DATA", help="A prepared data set.")],
-    config: ConfigOption = "narm",
+    config: ConfigOption = None,
     settings: SetOption = None,
     workers: Annotated[int, typer.Option(metavar="N", help="Plan for N workers.")] = 1,
     as_json: JsonOption = False,
@@ -77,15 +94,16 @@ def plan_command(
     """Show the chosen loss and the memory that each device needs, before training."""
     from narm_dist import api
     from narm_dist.cli.display import plain_console, show_plan
+    from narm_dist.config import DEFAULT_PRESET
 
-    plan = api.plan(data, config, _parsed(settings), workers)
+    plan = api.plan(data, config or DEFAULT_PRESET, parsed_settings(settings), workers)
     if as_json:
         print(json.dumps(plan, indent=2))
     else:
         show_plan(plain_console(), plan)
 
 
-def _parsed(settings: list[str] | None) -> dict[str, Any]:
+def parsed_settings(settings: list[str] | None) -> dict[str, Any]:
     """NARM_SET holds settings as a shell would split them. `--set` adds to those, and wins."""
     from narm_dist.config import parse_setting
 

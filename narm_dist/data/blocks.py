@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from upath import UPath
 
 from narm_dist.data.dataset import Block, Dataset, Split
 from narm_dist.data.sessions import Sessions
@@ -22,6 +23,19 @@ def read_block(block: Block, columns: Sequence[str] = ("items",)) -> pa.RecordBa
     if len(batch["items"].values) - len(batch) != block.targets:
         raise NarmError(f"{block.path} has changed since it was prepared. Prepare the data set again.")
     return batch
+
+
+def read_parquet(path: UPath, columns: list[str] | None = None) -> pa.Table:
+    """A whole Parquet file, such as a vocabulary."""
+    try:
+        with path.open("rb") as file:
+            return pq.ParquetFile(file, page_checksum_verification=True).read(columns)
+    except (OSError, pa.ArrowException) as error:
+        raise NarmError(f"{path} is missing or damaged ({error}).") from None
+
+
+def read_ids(path: UPath) -> pa.Array:
+    return read_parquet(path, ["item_id"])["item_id"].combine_chunks()
 
 
 def read_split(

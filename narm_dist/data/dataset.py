@@ -9,10 +9,11 @@ from upath import UPath
 from narm_dist.errors import NarmError
 from narm_dist.storage import PathLike, locate, read_json
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "dataset.json"
 VOCABULARY = "items.parquet"
 FEATURES = "features.parquet"
+ORIGINS = "origins.parquet"
 
 Split = Literal["train", "validation", "test"]
 
@@ -44,14 +45,18 @@ class Dataset:
         return self.manifest["fingerprint"]
 
     @property
+    def _edition(self) -> UPath:
+        return self.folder / self.manifest["folder"] if "folder" in self.manifest else self.folder
+
+    @property
     def vocabulary(self) -> UPath:
         """One item a row. Sessions hold row numbers; see `known_items` for the order."""
-        return self.folder / VOCABULARY
+        return self._edition / VOCABULARY
 
     @property
     def features(self) -> UPath | None:
         """Row for row with the vocabulary, then the items that were never clicked. None without `--items`."""
-        return self.folder / FEATURES if self.manifest.get("features") else None
+        return self._edition / FEATURES if self.manifest.get("features") else None
 
     def known_items(self, through: Split) -> int:
         """Rows below this number occur in the given split or in an earlier one.
@@ -61,7 +66,11 @@ class Dataset:
         return self.manifest["splits"][through]["known_items"]
 
     def blocks(self, split: str) -> list[Block]:
-        return self.arranged.get(split) or [
+        return self.arranged.get(split) or self.stored(split)
+
+    def stored(self, split: str) -> list[Block]:
+        """As they were prepared, with every column."""
+        return [
             Block(str(self.folder / file["path"]), row_group, targets)
             for file in self.manifest["splits"][split]["files"]
             for row_group, targets in enumerate(file["targets"])

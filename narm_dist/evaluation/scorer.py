@@ -6,6 +6,7 @@ from functools import partial
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from narm_dist.data.windows import lay_out
 from narm_dist.encoders.encoder import Encoder, Repeats
@@ -14,7 +15,7 @@ from narm_dist.kernels.top_k import Best
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.table import Table
 from narm_dist.parallel.transfer import upload
-from narm_dist.records import Histories, Reading
+from narm_dist.records import Histories, Reading, Windows
 
 
 class Scorer(Protocol):
@@ -75,12 +76,17 @@ class NeuralScorer:
         """The lists for any `repeat_bias`."""
         windows = lay_out(histories)
         route, windows = upload((self.table.route(windows.rows), windows), self.group.device)
-        queries, repeats, _ = self.encoder.eval()(self.table.lookup(route), windows)
+        longest = int(histories.span.max(initial=1))
+        return self.lists(self.table.lookup(route), windows, longest, k)
+
+    def lists(self, vectors: Tensor, windows: Windows, longest: int, k: int) -> Callable[[float], Best]:
+        """From the table rows of the clicks. No history of this worker has more than `longest`."""
+        queries, repeats, _ = self.encoder.eval()(vectors, windows)
         if repeats is None:
             best = self.table.top_k(queries, min(k, self.items), self.encoder.outputs, self.items)
             return lambda _: best
         # Deep enough even if the history's own items fill the first places.
-        longest = max(self.group.gather_counts(int(histories.span.max(initial=1))))
+        longest = max(self.group.gather_counts(longest))
         best = self.table.top_k(
             queries, min(max(k, SHARING) + longest, self.items), self.encoder.outputs, self.items
         )

@@ -7,6 +7,10 @@ from functools import cache
 from types import ModuleType
 
 from torch import Tensor
+from torch.overrides import wrap_torch_function
+
+# For an operation whose kernels torch cannot see into. It lets `portable.one_window` put another form in its place.
+opaque = wrap_torch_function(lambda *arguments: arguments)
 
 
 def fast_kernels(operation: str, tensor: Tensor) -> ModuleType | None:

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from narm_dist.kernels import fast_kernels
+from narm_dist.kernels import fast_kernels, opaque
 
 
+@opaque
 def energies(projections: Tensor, vector: Tensor, span: Tensor, history: int) -> Tensor:
     """vector · sigmoid(projections[p, 0] + projections[p - k, 1]) from [P, 2, H], in fp32; 0 outside the span."""
     kernels = fast_kernels("attention", projections)
@@ -21,6 +22,7 @@ def energies(projections: Tensor, vector: Tensor, span: Tensor, history: int) ->
     return Energies.apply(projections, vector, span, history, kernels)
 
 
+@opaque
 def pool(weights: Tensor, values: Tensor, span: Tensor) -> Tensor:
     """The sum over k of weights[p, k] * values[p - k]."""
     kernels = fast_kernels("attention", values)
@@ -29,6 +31,7 @@ def pool(weights: Tensor, values: Tensor, span: Tensor) -> Tensor:
     return Pool.apply(weights, values.contiguous(), span, kernels)
 
 
+@opaque
 @torch.no_grad()
 def similarities(now: Tensor, earlier: Tensor, span: Tensor, history: int) -> Tensor:
     """now[p] · earlier[p - k], without gradients; 0 outside the span."""

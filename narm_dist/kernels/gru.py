@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from narm_dist.kernels import fast_kernels
+from narm_dist.kernels import fast_kernels, opaque
 from narm_dist.records import Windows
 
 
+@opaque
 def gru_states(gru: nn.GRU, inputs: Tensor, windows: Windows, first: Tensor | None = None) -> Tensor:
     """[P, D] inputs to [P, H] states. The windows start from zero, or from the [S, H] `first`, a constant."""
     kernels = fast_kernels("gru", inputs)

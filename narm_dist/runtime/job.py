@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from narm_dist.config import MAX_WORKERS, Config
 from narm_dist.errors import NarmError
-from narm_dist.runtime.lease import Lease
+from narm_dist.lease import Lease
 from narm_dist.runtime.run_folder import RunFolder
 from narm_dist.storage import locate
 

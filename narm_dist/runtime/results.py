@@ -14,7 +14,7 @@ from narm_dist.evaluation.yardsticks import compare_on_test
 from narm_dist.parallel.group import Group
 from narm_dist.report.page import report_page
 from narm_dist.runtime.run_folder import RunFolder
-from narm_dist.serving.saved_model import save_model
+from narm_dist.serving.saved_model import Resumable, save_model
 from narm_dist.storage import write_file
 from narm_dist.training.stages import Stages
 
@@ -30,7 +30,12 @@ class Results:
     stages: Stages
     between: Between
 
-    def finish(self, network: NeuralScorer | None, summary: Callable[[], dict[str, Any]]) -> None:
+    def finish(
+        self,
+        network: NeuralScorer | None,
+        summary: Callable[[], dict[str, Any]],
+        state: Resumable | None = None,
+    ) -> None:
         """A collective, and so is `summary`, which gives the metrics that are not the test's."""
         config, dataset, stage = self.config, self.dataset, self.stages
         index, test, comparison = None, None, None
@@ -44,7 +49,7 @@ class Results:
             test = {key: comparison["model"][key] for key in ("cases", *gains(config.evaluation.cutoffs))}
         with stage("saving"):
             self.run.check_lease()
-            save_model(self.run.model, network, index, self.group, config, dataset)
+            save_model(self.run.model, network, index, self.group, config, dataset, state)
         metrics = {"test": test, **summary(), "comparison": comparison, "stage_seconds": stage.seconds}
         if self.group.rank == 0:
             self.run.check_lease()

@@ -8,13 +8,16 @@ from typing import Any
 from upath import UPath
 
 from narm_dist.config import FREE_TO_CHANGE, Config, default_settings
+from narm_dist.data.dataset import ORIGINS
 from narm_dist.errors import NarmError
 from narm_dist.events import Report
-from narm_dist.runtime.lease import Lease, leased
+from narm_dist.lease import Lease, leased
+from narm_dist.staging import UNFINISHED
 from narm_dist.storage import names_in, read_json, remove, write_json
 
 FORMAT = 1
 MANIFEST, METRICS, LOG, DATA, MODEL = "run.json", "metrics.json", "train.log", "data", "model"
+RECENT, TEST = "recent", "test"
 EPOCHS = "train.epochs"
 
 
@@ -38,6 +41,20 @@ class RunFolder:
     @property
     def arranged(self) -> UPath:
         return self.path / "arranged"
+
+    @property
+    def recent(self) -> UPath:
+        """What a warm start trains on."""
+        return self.path / RECENT
+
+    @property
+    def test(self) -> UPath:
+        """A copy of the test split, for `narm publish`."""
+        return self.path / TEST
+
+    @property
+    def is_claimed(self) -> bool:
+        return (self.path / MANIFEST).exists()
 
     @property
     def log(self) -> UPath:
@@ -64,9 +81,8 @@ class RunFolder:
     @contextmanager
     def claim(self, config: Config, fingerprint: str) -> Iterator[None]:
         """Records whose folder this is. A run that fails with nothing saved gives it up again."""
+        self.check_data(fingerprint)
         earlier = self._read(MANIFEST)
-        if earlier and earlier["fingerprint"] != fingerprint:
-            raise self._taken(f"it has other data (fingerprint {earlier['fingerprint']}, not {fingerprint})")
         if not earlier or earlier["settings"][EPOCHS] != config.train.epochs:
             manifest = {"format": FORMAT, "settings": config.flat(), "fingerprint": fingerprint}
             write_json(self.path / MANIFEST, manifest)
@@ -77,9 +93,13 @@ class RunFolder:
                 self.check_lease()
                 saved = (self.checkpoints / name / "checkpoint.json" for name in names_in(self.checkpoints))
                 if not (names_in(self.model) or any(manifest.exists() for manifest in saved)):
-                    for own in (self.checkpoints, self.arranged, self.path / MANIFEST):
+                    for own in (self.checkpoints, self.arranged, self.test, self.path / MANIFEST):
                         remove(own)
             raise
+
+    def check_data(self, fingerprint: str) -> None:
+        if (earlier := self._read(MANIFEST)) and earlier["fingerprint"] != fingerprint:
+            raise self.taken(f"it has other data (fingerprint {earlier['fingerprint']}, not {fingerprint})")
 
     def check_lease(self) -> None:
         if self.lease:
@@ -100,14 +120,19 @@ class RunFolder:
             free = (*FREE_TO_CHANGE, EPOCHS) if now[EPOCHS] > earlier[EPOCHS] else FREE_TO_CHANGE
             changed = [key for key in now if key not in free and earlier[key] != now[key]]
             if changed:
-                raise self._taken(
-                    "; ".join(f"its {key} is {earlier[key]}, not {now[key]}" for key in changed)
-                )
+                raise self.taken("; ".join(f"its {key} is {earlier[key]}, not {now[key]}" for key in changed))
         # File managers and an interrupted `prepare` leave hidden files. MANIFEST may have appeared just now.
         elif others := sorted(
-            n for n in names_in(self.path) if not n.startswith(".") and n not in (DATA, LOG, MANIFEST)
+            n
+            for n in names_in(self.path)
+            if not n.startswith(".") and n not in (DATA, LOG, MANIFEST, *self._own_recent())
         ):
             raise NarmError(f"{self.path} already holds {others[0]}. --out needs a new or empty folder.")
+
+    def _own_recent(self) -> list[str]:
+        """A warm start deletes that folder, so it must be one that a warm start made."""
+        is_ours = (self.recent / ORIGINS).exists() or (self.recent / UNFINISHED).exists()
+        return [RECENT] * is_ours
 
     def _read(self, name: str) -> dict[str, Any] | None:
         try:
@@ -115,5 +140,5 @@ class RunFolder:
         except FileNotFoundError:
             return None
 
-    def _taken(self, difference: str) -> NarmError:
+    def taken(self, difference: str) -> NarmError:
         return NarmError(f"{self.path} holds another run: {difference}. Choose another --out.")

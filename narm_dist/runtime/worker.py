@@ -19,16 +19,19 @@ from narm_dist.events import Report, Workers, note
 from narm_dist.parallel.group import Group
 from narm_dist.runtime.results import Results
 from narm_dist.runtime.run_folder import RunFolder
+from narm_dist.serving.saved_model import Resumable
 from narm_dist.training.checkpoints import Checkpoint, Checkpoints
 from narm_dist.training.choices import choose, with_choices
 from narm_dist.training.engine import TorchEngine
 from narm_dist.training.feature_columns import fill_features
 from narm_dist.training.feed import Reader, read_in_threads
+from narm_dist.training.inheritance import inherit
 from narm_dist.training.learner import Learner, MakeEngine
 from narm_dist.training.loop import Loop
 from narm_dist.training.memory import explaining_shortage
 from narm_dist.training.position import Position
 from narm_dist.training.sizing import Hardware, Size, pick_device
+from narm_dist.training.state import served_optimizer_state
 from narm_dist.training.warm_up import warm_up
 
 
@@ -52,6 +55,7 @@ def work(
     stop_asked: Callable[[], bool],
 ) -> None:
     started = time.perf_counter()
+    run.check_data(dataset.fingerprint)  # a worker that starts late may find a day added to it
     report(Workers(kind="workers", count=group.size))
     checkpoints = Checkpoints(run.checkpoints, group, config, report, run.check_lease)
     last, dataset = checkpoints.newest(), as_arranged(dataset, run.arranged)
@@ -83,8 +87,9 @@ def work(
         kept, chosen = position.epochs[(position.kept or 0) - 1], checkpoints.chosen
         known = {"validation": kept.get("hybrid_validation", kept.get("validation")), "chosen": chosen}
         results = Results(with_choices(config, chosen), dataset, run, group, loop.stages, loop.between)
+        state = Resumable(learner.row_optimizer.accumulators, served_optimizer_state(learner), sorted(chosen))
         results.finish(
-            loop.scorer(config.learns_through), lambda: known | {"train": _summary(position, group)}
+            loop.scorer(config.learns_through), lambda: known | {"train": _summary(position, group)}, state
         )
     if group.rank == 0:
         checkpoints.thin_out(position)
@@ -99,8 +104,11 @@ def start_learner(
     learner = Learner(config, popularity, group, make_engine, weights, rows)
     if last:
         last.restore(learner)
-    elif features:
+        return learner
+    if features:
         fill_features(learner.table, features, model.embedding)
+    if "start" in dataset.manifest:
+        inherit(learner, dataset)
     return learner
 
 

@@ -1,25 +1,26 @@
 """A trained model, answering in the user's own ids."""
 
-import numbers
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from upath import UPath
 
-from narm_dist.config import MAX_K
-from narm_dist.data.histories import in_parts, whole_sessions
 from narm_dist.data.sessions import Sessions
 from narm_dist.errors import NarmError
-from narm_dist.evaluation.scorer import Scorer, histories_per_call, most_popular
-from narm_dist.serving.questions import ItemId, Moment, as_batch, texts
+from narm_dist.evaluation.scorer import Scorer
+from narm_dist.parallel.group import Group
+from narm_dist.serving.filters import LISTED_AT_ONCE, Lister, Wishes
+from narm_dist.serving.questions import ItemId, Moment, as_batch, check_k, texts
+from narm_dist.serving.saved_model import SavedModel
+from narm_dist.training.sizing import pick_device
 
-LISTED_AT_ONCE = 1 << 22
+if TYPE_CHECKING:
+    from narm_dist.portable.quick import QuickAnswers
+
+QUICK_UP_TO = 2_000_000  # items. That path keeps a dictionary of the ids, and up to 1.25 more tables
 
 
 class Recommendations(NamedTuple):
@@ -33,6 +34,10 @@ class Model:
     def __init__(self, scorer: Scorer, item_ids: pa.Array, input_ids: pa.Array) -> None:
         self.scorer, self.item_ids, self.input_ids = scorer, item_ids, input_ids
 
+    @classmethod
+    def load(cls, saved: SavedModel, device: str) -> "Model":
+        return cls(saved.scorer(Group(pick_device(device))), saved.item_ids(), saved.input_ids())
+
     def recommend(
         self,
         items: Sequence[ItemId],
@@ -40,16 +45,29 @@ class Model:
         *,
         times: Sequence[Moment] | None = None,
         earlier: Sequence[Sequence[ItemId]] | None = None,
+        exclude_seen: bool = False,
+        allow: Sequence[ItemId] | None = None,
+        deny: Sequence[ItemId] | None = None,
     ) -> Recommendations:
         """The k likeliest next clicks after `items`, which are in click order.
 
         A model with dwell-time boosting reads the clicks' `times`, and a hierarchical one the user's `earlier`
-        sessions, oldest first. Other models ignore them.
+        sessions, oldest first. Other models ignore them. The answer has only items in `allow`, if that is given,
+        none in `deny`, and under `exclude_seen` none of `items`.
         """
+        check_k(k)
+        items, deny = texts(items), None if deny is None else texts(deny, "deny is")
+        if times is None and not earlier and allow is None and self._quick:
+            rows, unwanted = self._known(items), self._known(deny or [])
+            skipped = {*unwanted, *rows} if exclude_seen else set(unwanted)
+            if k + len(skipped) <= self._quick.deepest and len(skipped) < self.scorer.items:
+                scores, best = (field.tolist() for field in self._quick.top_k(rows, k + len(skipped)))
+                places = [place for place, row in enumerate(best) if row not in skipped][:k]
+                return Recommendations([self._ids[best[n]] for n in places], [scores[n] for n in places])
         each: dict[str, Any] = {
             name: [given] for name, given in (("times", times), ("earlier", earlier)) if given is not None
         }
-        return self.recommend_many([items], k, **each)[0]
+        return self.recommend_many([items], k, exclude_seen=exclude_seen, allow=allow, deny=deny, **each)[0]
 
     def recommend_many(
         self,
@@ -58,32 +76,45 @@ class Model:
         *,
         times: Iterable[Sequence[Moment]] | None = None,
         earlier: Iterable[Sequence[Sequence[ItemId]]] | None = None,
+        exclude_seen: bool = False,
+        allow: Sequence[ItemId] | None = None,
+        deny: Sequence[ItemId] | None = None,
     ) -> list[Recommendations]:
+        lister = self.lister(Wishes(exclude_seen, allow, deny))
         return [
             Recommendations(*answer)
-            for items, scores in self._answers(as_batch(sessions, times, earlier), k)
-            for answer in zip(items.to_pylist(), scores.to_pylist(), strict=True)
+            for batch in in_slices([as_batch(sessions, times, earlier)], k)
+            for answer in zip(
+                *(column.to_pylist() for column in self.answers(batch, k, lister).columns), strict=True
+            )
         ]
 
-    def write_recommendations(self, sessions: Iterable[pa.RecordBatch], out: UPath, k: int = 20) -> int:
-        """Streams batches of `session_id` and `items` to a new Parquet file, and returns the number of rows."""
-        if out.exists():
-            raise NarmError(f"{out} exists already. Delete it, or choose another --out.")
-        out.parent.mkdir(parents=True, exist_ok=True)
-        partial, writer, written = out.with_name(f".{out.name}.{uuid.uuid4().hex}"), None, 0
-        try:
-            with partial.open("wb") as sink:
-                for table in self._tables(sessions, k):
-                    writer = writer or pq.ParquetWriter(sink, table.schema, compression="zstd")
-                    writer.write_table(table)
-                    written += len(table)
-                if writer is None:
-                    raise NarmError("There are no sessions to recommend for.")
-                writer.close()
-            partial.rename(out)
-        finally:
-            partial.unlink(missing_ok=True)
-        return written
+    def lister(self, wishes: Wishes) -> Lister:
+        """Ids that the model does not know are passed over."""
+        allowed = np.full(self.scorer.items, wishes.allow is None)
+        for name, ids, value in (("allow", wishes.allow, True), ("deny", wishes.deny, False)):
+            if ids is not None:
+                rows = self.rows(pa.array(texts(ids, f"{name} is"), pa.string()))
+                allowed[rows[(rows >= 0) & (rows < len(allowed))]] = value
+        if not allowed.any():
+            raise NarmError("The allow and deny lists leave no item that the model knows. Check their ids.")
+        return Lister(self.scorer, wishes.exclude_seen, allowed)
+
+    def answers(self, batch: pa.RecordBatch, k: int, lister: Lister) -> pa.Table:
+        """`items` and `scores` for one of `in_slices`, after its `session_id` if it has one."""
+        scores, rows, offsets = lister.top_k(self.sessions(batch).below(self.scorer.inputs), k)
+        columns = {name: batch[name] for name in batch.column_names if name == "session_id"}
+        values = {"items": self.item_ids.take(rows), "scores": scores}
+        return pa.table(
+            columns | {name: pa.ListArray.from_arrays(offsets, flat) for name, flat in values.items()}
+        )
+
+    def warm_up(self) -> None:
+        """Does now what the first answers would have to wait for."""
+        self.recommend_many([self.item_ids[:1].to_pylist()])
+        self.recommend(self.item_ids[:1].to_pylist())
+        if self._quick:
+            self._quick.warm_up()
 
     def unknown(self, items: Sequence[ItemId]) -> list[ItemId]:
         rows = self.rows(pa.array(texts(items), pa.string()))
@@ -93,7 +124,7 @@ class Model:
         """The table row of each id, or -1. Ids match by their text, so 7 is "7", and "007" is another item."""
         asked = ids.cast(pa.large_string()).dictionary_encode()
         # One scan of the catalogue costs less than scoring it does, and needs no index of its size.
-        places = pc.index_in(self._texts, asked.dictionary)
+        places = pc.index_in(self.texts, asked.dictionary)
         row_of = np.full(len(asked.dictionary), -1, np.int32)
         row_of[places.drop_null().to_numpy()] = pc.indices_nonzero(places.is_valid()).to_numpy()
         return row_of[asked.indices.to_numpy()]
@@ -103,38 +134,32 @@ class Model:
         return Sessions.from_batch(batch.select(columns), self.rows)
 
     @cached_property
-    def _texts(self) -> pa.Array:
+    def texts(self) -> pa.Array:
+        """The id of every table row."""
         return pa.concat_arrays([ids.cast(pa.large_string()) for ids in (self.item_ids, self.input_ids)])
 
-    def _tables(self, sessions: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.Table]:
-        for batch in sessions:
-            done = 0
-            for items, scores in self._answers(batch, k):
-                yield pa.table(
-                    {
-                        "session_id": batch["session_id"].slice(done, len(items)),
-                        "items": items,
-                        "scores": scores,
-                    }
-                )
-                done += len(items)
+    @cached_property
+    def _quick(self) -> "QuickAnswers | None":
+        if self.scorer.group.device.type != "cpu" or self.scorer.inputs > QUICK_UP_TO:
+            return None
+        from narm_dist.portable.quick import QuickAnswers
 
-    def _answers(self, batch: pa.RecordBatch, k: int) -> Iterator[tuple[pa.ListArray, pa.ListArray]]:
-        """Items and scores for consecutive slices of the sessions."""
-        if not (isinstance(k, numbers.Integral) and 1 <= k <= MAX_K):
-            raise NarmError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
-        scorer = self.scorer
-        for start in range(0, len(batch), LISTED_AT_ONCE // k):
-            sessions = self.sessions(batch.slice(start, LISTED_AT_ONCE // k)).below(scorer.inputs)
-            scores, rows = (
-                field.numpy().repeat(len(sessions.lengths), 0) for field in most_popular(scorer, k)
-            )
-            waiting = np.flatnonzero(sessions.lengths)
-            for histories in in_parts(
-                whole_sessions(sessions, scorer.reading), histories_per_call(scorer, k)
-            ):
-                these, waiting = np.split(waiting, [histories.size])
-                scores[these], rows[these] = (field.cpu().numpy() for field in scorer.top_k(histories, k))
-            offsets = np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1]
-            items = self.item_ids.take(rows.ravel())
-            yield pa.ListArray.from_arrays(offsets, items), pa.ListArray.from_arrays(offsets, scores.ravel())
+        return QuickAnswers.of(self.scorer)
+
+    @cached_property
+    def _ids(self) -> list[ItemId]:
+        return self.item_ids.to_pylist()
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return {text: row for row, text in enumerate(self.texts.to_pylist())}
+
+    def _known(self, ids: list[str]) -> list[int]:
+        return [row for row in map(self._row_of.get, ids) if row is not None]
+
+
+def in_slices(batches: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.RecordBatch]:
+    """Of so few sessions that their answers take bounded memory."""
+    check_k(k)
+    size = LISTED_AT_ONCE // k
+    return (batch.slice(start, size) for batch in batches for start in range(0, len(batch), size))

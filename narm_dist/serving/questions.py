@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from narm_dist.config import MAX_K
 from narm_dist.errors import NarmError
 
 ItemId = Any  # text or an integer, as in the training log
@@ -39,9 +40,14 @@ def as_batch(
     return pa.record_batch(columns)
 
 
-def texts(items: Sequence[ItemId]) -> list[str]:
-    for item in (items := _listed(items, "A session is a list of item ids")):
-        if not isinstance(item, str | numbers.Integral):
+def check_k(k: int) -> None:
+    if not (isinstance(k, numbers.Integral) and 1 <= k <= MAX_K):
+        raise NarmError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
+
+
+def texts(items: Sequence[ItemId], subject: str = "A session is") -> list[str]:
+    for item in (items := _listed(items, f"{subject} a list of item ids")):
+        if not isinstance(item, (str, int, numbers.Integral)):
             raise NarmError(f"An item id is text or a whole number, not {item!r}.")
     return list(map(str, items))
 

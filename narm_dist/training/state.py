@@ -23,6 +23,15 @@ def optimizer_state(learner: Learner) -> dict[str, Tensor]:
     return saved
 
 
+def served_optimizer_state(learner: Learner) -> dict[str, Tensor]:
+    """Without a teacher's part, which comes last. A collective."""
+    served = sum(weights.numel() for weights in learner.encoder.served.parameters())
+    return {
+        name: values if name == "step" else values[:served]
+        for name, values in optimizer_state(learner).items()
+    }
+
+
 @torch.no_grad()
 def load_encoder(learner: Learner, weights: dict[str, Tensor], saved: dict[str, Tensor]) -> None:
     """Under ZeRO the optimizer has its own flat copy of its part of the weights, so that is set too."""

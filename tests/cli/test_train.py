@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.datasets import chain_sessions, write_log
+from tests.support.moments import contents
 from tests.support.runs import NARM, narm
 
 QUICK = ["--set", "train.epochs=1", "--set", "model.hidden=8"]
@@ -25,10 +26,6 @@ def folder(tmp_path_factory):
     assert narm("prepare", "other.parquet", "--out", "other", cwd=folder).returncode == 0
     assert narm("train", "log.parquet", "--out", "run", *QUICK, cwd=folder).returncode == 0
     return folder
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +48,14 @@ def contents(folder):
         ("train other --out log.parquet", "is a file"),
         ("recommend other 1", "no trained model"),
         ("recommend run", "--sessions"),
+        ("recommend run 1 --deny missing.txt", "missing.txt"),
+        ("train other --from other --out new", "no trained model"),
+        ("export run --out other", "not an exported model"),
+        ("publish run/model --to new", "no test clicks"),
+        ("publish --to new", "--rollback"),
+        ("publish --rollback --to new", "Nothing is published"),
+        ("publish run --to new --keep 1", "--keep"),
+        ("serve other --port 0", "no trained model"),
         ("plan log.parquet", "narm prepare"),
     ],
 )
@@ -70,7 +75,7 @@ def test_the_same_command_again_shows_the_finished_run(folder):
 def test_the_environment_can_stand_in_for_the_arguments(folder, tmp_path):
     given = {"NARM_DATA": str(folder / "other"), "NARM_OUT": str(tmp_path), "NARM_CONFIG": "narm-paper"}
     given |= {"NARM_WORKERS": "1:1", "NARM_SET": "train.epochs=7 seed=5 'evaluation.cutoffs=[3, 4]'"}
-    assert narm("train", *QUICK, env=os.environ | given).returncode == 0
+    assert narm("train", *QUICK, env=given).returncode == 0
     settings = json.loads((tmp_path / "run.json").read_text())["settings"]
     keys = "train.epochs", "seed", "evaluation.cutoffs", "model.history"
     assert [settings[key] for key in keys] == [1, 5, [3, 4], 19]
@@ -87,6 +92,7 @@ def test_metrics_json_counts_every_pass(folder):
 
 def test_plan_foretells_the_choices_of_train(folder):
     planned = json.loads(narm("plan", folder / "run/data", "--json", *QUICK).stdout)
+    assert planned["chosen"].pop("train.catch_up")  # which is settled before any worker starts
     assert planned["chosen"] == json.loads((folder / "run/metrics.json").read_text())["chosen"]
     assert "item table" in narm("plan", folder / "other").stdout
 

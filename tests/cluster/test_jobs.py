@@ -63,6 +63,7 @@ def test_a_job_on_s3_loses_a_node_regains_it_and_finishes_under_prometheus(clust
         "train.batch_size": 120,
         "train.device": "cpu",
         "train.patience": 0,
+        "train.catch_up": 1,
         "train.learning_rate": 0.001,
     }
     settings |= {"metrics.port": cluster.metrics_port}
@@ -118,6 +119,7 @@ def test_a_job_on_s3_loses_a_node_regains_it_and_finishes_under_prometheus(clust
         "report.html",
         "train.log",
         "model",
+        "test",
         "checkpoints",
     }
 
@@ -142,4 +144,4 @@ def test_a_request_that_the_cluster_can_never_meet_says_so(cluster, dataset, tmp
 
 def test_a_short_fault_run(cluster, tmp_path):
     faults = [(Victim.worker_frozen, "saving"), (Victim.driver_killed, "evaluating")]
-    assert survive(faults, cluster, None, tmp_path, tmp_path, seed=0, epochs=2) == 2
+    assert survive(faults, cluster, None, tmp_path, tmp_path, seed=0, epochs=2, workers="1") == 2

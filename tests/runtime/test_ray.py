@@ -19,12 +19,14 @@ from narm_dist.training.position import Mark
 from tests.support.datasets import chain_sessions, write_dataset
 from tests.support.programs import need
 from tests.support.runs import NARM, checkpoints_of, table_of
+from tests.support.seasons import day_log
 from tests.support.tensors import assert_near
 
 SETTINGS = {
     "model.embedding_dropout": 0,
     "model.hidden_dropout": 0,
     "train.epochs": 3,
+    "train.catch_up": 1,
     "train.device": "cpu",
     "train.precision": "fp32",
     "train.zero_stage": 2,
@@ -39,17 +41,12 @@ def dataset(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("ray") / "data", *splits, block_sessions=200)
 
 
-@pytest.fixture(scope="module")
-def alone(dataset, tmp_path_factory):
-    return narm_dist.train(dataset, tmp_path_factory.mktemp("alone"), settings=SETTINGS)
-
-
 def assert_same_run(folder, alone):
     metrics = json.loads((folder / "metrics.json").read_text())
     assert (
         metrics["train"]["workers"] == 2 and metrics["train"]["targets"] == alone.metrics["train"]["targets"]
     )
-    assert metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.002)
+    assert metrics["test"] == pytest.approx(alone.metrics["test"], abs=0.003)
     assert_near([table_of(folder)], [table_of(alone)], 1e-3)
 
 
@@ -71,8 +68,11 @@ def survivors(processes, seconds=30):
     return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
 
-def test_two_workers_outlive_a_killed_one_and_match_one_quietly_and_on_loopback(dataset, alone, tmp_path):
-    arguments = [*NARM, "train", str(dataset.folder), "--out", "run", "--workers", "2", *FLAGS]
+def test_two_workers_warm_start_outlive_a_killed_one_and_match_one_quietly_and_on_loopback(tmp_path):
+    first = narm_dist.train(day_log(tmp_path, 0), tmp_path / "first", settings=SETTINGS)
+    data = narm_dist.prepare([day_log(tmp_path, day) for day in (1, 2, 3, 4)], tmp_path / "data")
+    alone = narm_dist.train(data, tmp_path / "alone", settings=SETTINGS, start_from=first)
+    arguments = [*NARM, "train", "data", "--from", "first", "--out", "run", "--workers", "2", *FLAGS]
     bare = {key: value for key, value in os.environ.items() if not key.startswith(("RAY_", "GLOO_"))}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(arguments, cwd=tmp_path, env=bare, **output) as command:

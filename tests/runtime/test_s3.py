@@ -26,7 +26,7 @@ def test_a_run_on_s3_stops_resumes_and_recommends(s3, tmp_path):
     remote = narm_dist.train(LOG, "s3://shop/run", settings=SETTINGS)
     assert_near([table_of(remote)], [table_of(local)], 1e-3)
     names = {path.split("/")[2] for path in s3.find("shop/run")}
-    assert names == {"data", "model", "run.json", "metrics.json", "report.html", "checkpoints"}
+    assert names == {"data", "model", "test", "run.json", "metrics.json", "report.html", "checkpoints"}
 
     assert narm_dist.recommend("s3://shop/run", LOG, "s3://shop/answers.parquet") == 300
     assert pq.read_table(io.BytesIO(s3.cat("shop/answers.parquet"))).num_rows == 300

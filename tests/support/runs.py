@@ -1,19 +1,38 @@
 """Whole runs: through the command, interrupted, and opened afterwards."""
 
+import io
+import os
+import signal
 import subprocess
 import sys
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import narm_dist
+from narm_dist.cli.main import main
 from narm_dist.training.position import Mark
 
 NARM = [sys.executable, "-m", "narm_dist"]
 
 
-def narm(*arguments, **options):
-    return subprocess.run([*NARM, *map(str, arguments)], capture_output=True, text=True, **options)
+def narm(*arguments, cwd=".", env=(), program=main):
+    """A command in this process, which saves the seconds that importing torch takes."""
+    with (
+        chdir(cwd),
+        mock.patch.dict(os.environ, env),
+        redirect_stdout(io.StringIO()) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+        ExitStack() as stack,
+    ):
+        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        with pytest.raises(SystemExit) as ended:
+            program(list(map(str, arguments)))
+    if isinstance(status := ended.value.code, str):  # as the interpreter does
+        status = stderr.write(f"{status}\n") and 1
+    return subprocess.CompletedProcess(arguments, status, stdout.getvalue(), stderr.getvalue())
 
 
 def table_of(run):

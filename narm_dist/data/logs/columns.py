@@ -94,6 +94,18 @@ def find(table: Table, role: str, given: str | None, among: list[Column]) -> Col
     return best[0] if best else None
 
 
+def id_column(table: Table, item: str | None) -> Column:
+    """Of a file about items. The log's name for it is tried first, but the two files need not agree."""
+    scalars = [column for column in table.columns if not column.listed]
+    called = {names.plain(column.name): column for column in scalars}
+    column = (
+        called.get(names.plain(item or "item_id")) or find(table, "item", None, scalars) or called.get("id")
+    )
+    if column is None:
+        raise NarmError(f"{table.path} has no id column among {table.column_names()}. Call one item_id.")
+    return column
+
+
 def _named(table: Table, role: str, given: str) -> Column | None:
     exact = [column for column in table.columns if given == column.name]
     wanted = names.plain(given)

@@ -99,7 +99,7 @@ def _walk_all(paths: list[UPath]) -> list[UPath]:
 
 def _is_output(path: UPath) -> bool:
     """A data set or a run that was written beside the logs."""
-    marks = (MANIFEST, VOCABULARY), ("run.json", "data")
+    marks = (MANIFEST, VOCABULARY), (MANIFEST, "clicks"), ("run.json", "data")
     return path.is_dir() and any(all((path / name).exists() for name in names) for names in marks)
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,8 +18,9 @@ from upath import UPath
 
 from narm_dist.data.logs.clicks import ClickReader, has_integer_ids
 from narm_dist.data.logs.columns import Layout, choose_layout, named_columns
-from narm_dist.data.logs.files import LogFile
+from narm_dist.data.logs.files import LogFile, plain_copy
 from narm_dist.data.logs.formats import open_table
+from narm_dist.data.logs.sql import file_literal, first_line
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, open_file, run
 from narm_dist.errors import NarmError
@@ -26,6 +28,7 @@ from narm_dist.errors import NarmError
 PARTITIONS = 256
 BUCKET_CLICKS = 3_000_000
 TASK_BYTES = 1 << 28
+_TASK_FILES = 4
 _CHUNK_CLICKS = 1 << 18
 
 
@@ -43,6 +46,7 @@ class FileSummary(NamedTuple):
     chosen: dict[str, str]
     integer_roles: frozenset[str]
     counts: Counter[str]
+    rows: int = 0  # that were numbered
 
 
 @dataclass
@@ -70,10 +74,13 @@ class Log:
     spills: list[Spill]
 
     @property
+    def every_file(self) -> list[FileSummary]:
+        return [file for spill in self.spills for file in spill.files]
+
+    @property
     def files(self) -> list[FileSummary]:
         """Those with rows: a bare header says little about its columns."""
-        files = [file for spill in self.spills for file in spill.files]
-        return [file for file in files if file.counts.total()] or files
+        return [file for file in self.every_file if file.counts.total()] or self.every_file
 
     @property
     def shape(self) -> Shape:
@@ -129,8 +136,40 @@ def scan_logs(
         Log([spill for spill, (n, _) in zip(spills, tasks, strict=True) if n == i]) for i in range(len(logs))
     ]
     for log in scanned:
-        _check_alike(log.files)
+        check_alike(log.files)
     return scanned
+
+
+def scan_clicks(
+    space: Workspace,
+    paths: list[UPath],
+    read_from: list[FileSummary],
+    first_spill: int,
+    map_buckets: MapBuckets,
+) -> list[Spill]:
+    """Deals Parquet files of clicks as `load_bucket` gives them. Their rows have their numbers already."""
+    tasks = [paths[at : at + _TASK_FILES] for at in range(0, len(paths), _TASK_FILES)]
+    if not tasks:
+        return []
+    shape = Log([Spill(space.folder, read_from)]).shape
+    spills = run(map_buckets, _scan_clicks, list(enumerate(tasks, first_spill)), space, shape)
+    spills[-1].files, spills[-1].rows = read_from, sum(file.rows for file in read_from)
+    return spills
+
+
+def _scan_clicks(space: Workspace, shape: Shape, task: tuple[int, list[UPath]]) -> Spill:
+    number, paths = task
+    spill, key = Spill(space.path("spill", number)), "session" if "session" in shape.roles else "user"
+    with space.database(most_threads=1) as (db, scratch), open_file(spill.path, "wb") as sink:
+        for path in paths:
+            source = f"read_parquet({file_literal(plain_copy(path, scratch))}, hive_partitioning = false)"
+            try:
+                clicks = db.sql(f'SELECT *, hash("{key}") AS key_hash, true AS keep FROM {source}')
+                for batch in clicks.to_arrow_reader(_CHUNK_CLICKS):
+                    _deal([batch], shape, spill, sink)
+            except duckdb.InvalidInputException as error:
+                raise NarmError(f"{path} is damaged ({first_line(error)}). Prepare all logs anew.") from None
+    return spill
 
 
 def _dealt_by_row(shape: Shape) -> bool:
@@ -143,7 +182,7 @@ def _summary(path: UPath, layout: Layout, counts: Counter[str]) -> FileSummary:
     return FileSummary(path, shape, layout.describe(), integers, counts)
 
 
-def _check_alike(files: list[FileSummary]) -> None:
+def check_alike(files: list[FileSummary]) -> None:
     for file in files:
         if file.shape != files[0].shape:
             shapes = (
@@ -170,11 +209,11 @@ def _scan(
                 reader = ClickReader(table, choose_layout(table, options), options, spill.rows)
                 file = _summary(path, reader.layout, reader.counts)
                 for batch in reader.batches(keep_empty):
-                    _check_alike([*[other for other in spill.files if other.counts.total()][:1], file])
+                    check_alike([*[other for other in spill.files if other.counts.total()][:1], file])
                     waiting.append(batch)
                     if sum(map(len, waiting)) >= _CHUNK_CLICKS:
                         _deal(waiting, file.shape, spill, sink)
-            spill.files.append(file)
+            spill.files.append(file._replace(rows=reader.rows - spill.rows))
             spill.rows = reader.rows
         if waiting:
             _deal(waiting, Log([spill]).shape, spill, sink)

@@ -9,11 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from narm_dist.data.preparation.cuts import ALWAYS
 from narm_dist.data.preparation.sessions import encode
 from narm_dist.data.preparation.workspace import Workspace
 
 SHARD_ENTRIES = 2_000_000
 _MOST_SHARDS = 256
+
+
+def entries(items: pa.Array, split: np.ndarray, clicks: np.ndarray, last_click: np.ndarray) -> pa.Table:
+    """The first split that has each item, its clicks in train, and its latest time before the test."""
+    return pa.table({"item": items, "split": split, "clicks": clicks, "last_click": last_click})
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Catalogue:
         )
 
     def submit(self, bucket: int, entries: pa.Table) -> None:
-        """`entries` is the bucket's dictionary: `item`, with its `clicks` and the first `split` that has it."""
+        """`entries` is the bucket's dictionary, as the function of that name makes it."""
         shard = np.zeros(len(entries), np.uint8)
         if self.shards > 1:
             with self.space.database(most_threads=1) as (db, _):
@@ -43,13 +49,15 @@ class Catalogue:
     def merge(self, shard: int) -> int:
         """Writes the shard's `totals`, one row per item, and returns their number."""
         slices = [self.space.read_slices("entries", bucket, [shard])[0] for bucket in range(self.buckets)]
-        entries = pa.Table.from_batches(slices)
-        rows, items = encode(entries["item"])
+        given = pa.Table.from_batches(slices)
+        rows, items = encode(given["item"])
+        last_click = np.full(len(items), ALWAYS)
         clicks, split = np.zeros(len(items), np.int64), np.full(len(items), np.iinfo(np.int8).max, np.int8)
-        np.add.at(clicks, rows, entries["clicks"].to_numpy())
-        np.minimum.at(split, rows, entries["split"].to_numpy())
-        self.space.write("totals", shard, pa.table({"item": items, "split": split, "clicks": clicks}))
-        links = pa.table({"code": entries["code"], "row": rows})
+        np.add.at(clicks, rows, given["clicks"].to_numpy())
+        np.minimum.at(split, rows, given["split"].to_numpy())
+        np.maximum.at(last_click, rows, given["last_click"].to_numpy())
+        self.space.write("totals", shard, entries(items, split, clicks, last_click))
+        links = pa.table({"code": given["code"], "row": rows})
         self.space.write_slices("links", shard, links, [len(part) for part in slices])
         return len(items)
 

@@ -1,6 +1,7 @@
 """Item features from `--items`: categories, text and vectors, stored in the vocabulary's order."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +9,33 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
 
-from narm_dist.data.dataset import FEATURES
-from narm_dist.data.logs import names
+from narm_dist.data.dataset import FEATURES, Dataset
 from narm_dist.data.logs.clicks import id_sql
-from narm_dist.data.logs.columns import as_list, find
+from narm_dist.data.logs.columns import as_list, id_column
+from narm_dist.data.logs.files import plain_copy
 from narm_dist.data.logs.formats import open_table
 from narm_dist.data.logs.sql import Database, file_literal, identifier, literal
 from narm_dist.data.logs.table import Column, Table
 from narm_dist.data.preparation.fingerprint import Fingerprint
-from narm_dist.data.preparation.workspace import open_file
+from narm_dist.data.preparation.workspace import Workspace, open_file
 from narm_dist.errors import NarmError
 
 _DECIMAL = re.compile(r"-?\d*\.?\d+(e[+-]?\d+)?", re.IGNORECASE)
 _BATCH = 1 << 15
 
 
+@dataclass(frozen=True)
 class Features:
     """Read and checked before the logs, which take longer, and kept in a local file until items have rows."""
 
-    def __init__(self, db: Database, path: UPath, item: str | None, scratch: Path, copy: Path) -> None:
-        self.path, self.copy = path, copy
+    path: UPath
+    kinds: dict[str, str]  # by column
+    copy: Path
+
+    @classmethod
+    def read(cls, db: Database, path: UPath, item: str | None, scratch: Path, copy: Path) -> "Features":
         with open_table(db, path, scratch, [item or "", "id"]) as table:
-            key = _id_column(table, item)
+            key = id_column(table, item)
             described = [column for column in table.columns if column != key and table.sample(column)]
             kinds = [_kind(table, column) for column in described]
             labels = [_label(column) for column in described]
@@ -38,15 +44,27 @@ class Features:
                     f"{path} needs an id column and filled, distinctly named feature columns. "
                     f"It has {table.column_names()}."
                 )
-            self.kinds = {label: kind for label, (kind, _) in zip(labels, kinds, strict=True)}
+            features = cls(path, {label: kind for label, (kind, _) in zip(labels, kinds, strict=True)}, copy)
             values = ", ".join(
                 f"{sql} AS {identifier(label)}" for label, (_, sql) in zip(labels, kinds, strict=True)
             )
             db.execute(f"""CREATE TABLE given AS SELECT {id_sql(table, key, "item", key.sql)} AS item_id,
                 {values}, count(*) AS " copies" FROM {table.source} GROUP BY ALL""")
-            self._check(table)
+            features._check(table)
         distinct = 'SELECT * EXCLUDE (" copies") FROM given WHERE item_id IS NOT NULL'
         db.execute(f"COPY ({distinct}) TO {literal(str(copy))} (FORMAT parquet)")
+        return features
+
+    @classmethod
+    def stored(cls, dataset: Dataset, space: Workspace) -> "Features":
+        """Those of a prepared data set, for another vocabulary."""
+        assert dataset.features
+        kinds, copy = dataset.manifest["features"]["columns"], Path(space.folder.path, "features")
+        with space.database() as (db, scratch):
+            source = f"read_parquet({file_literal(plain_copy(dataset.features, scratch))}, hive_partitioning = false)"
+            described = " OR ".join(f"{identifier(label)} IS NOT NULL" for label in kinds)
+            db.execute(f"COPY (FROM {source} WHERE {described}) TO {literal(str(copy))} (FORMAT parquet)")
+        return cls(dataset.features, kinds, copy)
 
     def _check(self, table: Table) -> None:
         def refuse_any(query: str, complaint: str) -> None:
@@ -105,18 +123,6 @@ class Features:
             "unclicked_items": unclicked,
             "fingerprint": f"{list(self.kinds.values())} {content}",
         }
-
-
-def _id_column(table: Table, item: str | None) -> Column:
-    """The log's name for it is tried first, but the two files need not agree."""
-    scalars = [column for column in table.columns if not column.listed]
-    called = {names.plain(column.name): column for column in scalars}
-    column = (
-        called.get(names.plain(item or "item_id")) or find(table, "item", None, scalars) or called.get("id")
-    )
-    if column is None:
-        raise NarmError(f"{table.path} has no id column among {table.column_names()}. Call one item_id.")
-    return column
 
 
 def _label(column: Column) -> str:

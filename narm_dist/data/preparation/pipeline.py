@@ -3,9 +3,11 @@
 import hashlib
 import tempfile
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import pyarrow as pa
 from upath import UPath
 
 from narm_dist.data.dataset import FORMAT, VOCABULARY
@@ -13,16 +15,19 @@ from narm_dist.data.logs.files import LogFile
 from narm_dist.data.logs.times import DAY
 from narm_dist.data.options import LAST_SESSION, PrepareOptions
 from narm_dist.data.preparation import report, stages
+from narm_dist.data.preparation.archive import Archive, Intake, can_be_kept
 from narm_dist.data.preparation.buckets import Log, scan_logs
 from narm_dist.data.preparation.catalogue import Catalogue
-from narm_dist.data.preparation.cuts import ALWAYS, NEVER, Timeline
+from narm_dist.data.preparation.cuts import ALWAYS, Timeline
 from narm_dist.data.preparation.features import Features
 from narm_dist.data.preparation.last_sessions import choose_sides
-from narm_dist.data.preparation.stages import SPLITS, Bucket, Sessionised
+from narm_dist.data.preparation.stages import SPLITS, TEST, Bucket, Sessionised
 from narm_dist.data.preparation.store import plan_files, store
 from narm_dist.data.preparation.vocabulary import number_items, write_vocabulary
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, run
 from narm_dist.errors import NarmError
+
+Value = TypeVar("Value")
 
 
 class Inputs(NamedTuple):
@@ -30,6 +35,19 @@ class Inputs(NamedTuple):
     test: list[LogFile]
     items: list[LogFile]  # at most one
     skipped: list[str]
+    only_if_new: bool = False  # stop if the logs add no click to the archive
+
+
+class Grouping(NamedTuple):
+    """Logs whose clicks have become sessions."""
+
+    logs: list[Log]
+    buckets: list[Bucket]
+    grouped: list[Sessionised]
+
+    def own(self, by_bucket: Sequence[Value]) -> list[Value]:
+        """Those of the first log's buckets. It alone is split; the others each belong to one side."""
+        return [value for value, bucket in zip(by_bucket, self.buckets, strict=True) if bucket.side is None]
 
 
 class Division(NamedTuple):
@@ -39,31 +57,86 @@ class Division(NamedTuple):
 
 
 def build(
-    inputs: Inputs, options: PrepareOptions, folder: UPath, space: Workspace, map_buckets: MapBuckets
-) -> dict[str, Any]:
-    """Writes everything but the manifest, which it returns."""
+    inputs: Inputs,
+    options: PrepareOptions,
+    folder: UPath,
+    space: Workspace,
+    map_buckets: MapBuckets,
+    archive: Archive | None,
+) -> dict[str, Any] | None:
+    """Writes everything but the manifest, which it returns. The clicks join the archive, if they can."""
     with tempfile.TemporaryDirectory(dir=space.local) as local:
         features = None
         for file in inputs.items:
             with space.database() as (db, scratch):
-                features = Features(db, file.path, options.item, scratch, Path(local) / "features")
+                features = Features.read(db, file.path, options.item, scratch, Path(local) / "features")
 
-        logs = scan_logs(space, [files for files in (inputs.log, inputs.test) if files], options, map_buckets)
-        buckets, own = _buckets(logs, options)
-        grouped: list[Sessionised] = run(map_buckets, stages.sessionise, buckets, space)
-        space.discard("spill", sum(len(log.spills) for log in logs))
-        lengths = sum((bucket.lengths for bucket in grouped), Counter[int]())
-        _check_sessions(logs[0], grouped[:own])
-        catalogue = Catalogue.sized(space, [bucket.items for bucket in grouped])
-        division = _divide(catalogue, logs[0], buckets, grouped[:own], options, map_buckets)
+        new, *test = scan_logs(space, [inputs.log, *filter(None, [inputs.test])], options, map_buckets)
+        log, intake, record = new, None, None
+        if archive and not test and (archive.record or can_be_kept(new.shape)):
+            log, intake = archive.joined(new, space, map_buckets)
+        sides = dict(zip((None, TEST), (log, *test), strict=False))
+        grouping = group_clicks(sides, options, space, map_buckets, intake)
+        if archive and intake:
+            repeats = sum((bucket.repeats for bucket in grouping.grouped), Counter[int]())
+            record = archive.settle(new, inputs.log, repeats)
+            if inputs.only_if_new and not record["added_clicks"]:
+                return None
+        manifest = split_and_store(grouping, options, features, folder, space, map_buckets)
+    manifest["report"]["skipped_files"] = inputs.skipped
+    return manifest | {"archive": record}
 
-        shard_sizes = run(map_buckets, catalogue.merge, range(catalogue.shards))
-        with space.database() as (db, scratch):
-            number_items(db, scratch, catalogue, shard_sizes)
-            vocabulary = write_vocabulary(db, folder / VOCABULARY, logs[0].has_integer("item"))
-            described = features.store(db, folder) if features else None
 
-    run(map_buckets, catalogue.collect, range(len(buckets)), "rows")
+def group_clicks(
+    logs: Mapping[int | None, Log],
+    options: PrepareOptions,
+    space: Workspace,
+    map_buckets: MapBuckets,
+    intake: Intake | None = None,
+) -> Grouping:
+    """`logs` has the one to split first, under None, and any others under the number of their split."""
+    buckets: list[Bucket] = []
+    for side, log in logs.items():
+        if not log.counts["kept"]:
+            events = (
+                f" of type {', '.join(options.keep_event)}. Check --keep-event" if options.keep_event else ""
+            )
+            raise NarmError(f"{log.files[0].path} holds no clicks{events or '. Export it again'}.")
+        by_time = len(set(log.time_range or ())) > 1
+        numbered = enumerate(log.buckets(), len(buckets))
+        buckets += [Bucket(n, pieces, log.shape, by_time, side) for n, pieces in numbered]
+    grouped = run(map_buckets, stages.sessionise, buckets, space, intake)
+    space.discard("spill", sum(len(log.spills) for log in logs.values()))
+    return Grouping(list(logs.values()), buckets, grouped)
+
+
+def split_and_store(
+    grouping: Grouping,
+    options: PrepareOptions,
+    features: Features | None,
+    folder: UPath,
+    space: Workspace,
+    map_buckets: MapBuckets,
+    carried: pa.Table | None = None,
+) -> dict[str, Any]:
+    """`carried` has catalogue entries from elsewhere. They count as one more bucket, which gets its `rows` too."""
+    logs, buckets, grouped = grouping
+    lengths = sum((bucket.lengths for bucket in grouped), Counter[int]())
+    _check_sessions(logs[0], grouping.own(grouped))
+    sizes = [bucket.items for bucket in grouped]
+    catalogue = Catalogue.sized(space, sizes if carried is None else [*sizes, len(carried)])
+    if carried is not None:
+        catalogue.submit(len(buckets), carried)
+    division = _divide(catalogue, grouping, options, map_buckets)
+
+    has_times = "time" in logs[0].shape.roles
+    shard_sizes = run(map_buckets, catalogue.merge, range(catalogue.shards))
+    with space.database() as (db, scratch):
+        number_items(db, scratch, catalogue, shard_sizes)
+        vocabulary = write_vocabulary(db, folder / VOCABULARY, logs[0].has_integer("item"), has_times)
+        described = features.store(db, folder) if features else None
+
+    run(map_buckets, catalogue.collect, range(catalogue.buckets), "rows")
     plans = [plan for split in SPLITS for plan in plan_files(split, division.targets[split])]
     stored = list(zip(plans, run(map_buckets, store, plans, space, folder), strict=True))
     parts = [vocabulary.fingerprint, described.pop("fingerprint") if described else ""]
@@ -90,31 +163,15 @@ def build(
         "report": {
             "rows": rows,
             "read_as": report.chosen_columns(logs),
-            "skipped_files": inputs.skipped,
             "time_range": report.time_range([time for log in logs for time in log.time_range or ()]),
             "session_lengths": report.session_lengths(lengths),
             "sessions_cut_in_two": division.cut_in_two,
         },
-        "has_times": "time" in logs[0].shape.roles,
+        "has_times": has_times,
         "has_users": "user" in logs[0].shape.roles,
         "features": described,
         "splits": splits,
     }
-
-
-def _buckets(logs: list[Log], options: PrepareOptions) -> tuple[list[Bucket], int]:
-    """The log's buckets, then those of the given test files, and how many are the log's."""
-    buckets: list[Bucket] = []
-    for log in logs:
-        if not log.counts["kept"]:
-            events = (
-                f" of type {', '.join(options.keep_event)}. Check --keep-event" if options.keep_event else ""
-            )
-            raise NarmError(f"{log.files[0].path} holds no clicks{events or '. Export it again'}.")
-        by_time = len(set(log.time_range or ())) > 1
-        first = len(buckets)
-        buckets += [Bucket(first + n, pieces, log.shape, by_time) for n, pieces in enumerate(log.buckets())]
-    return buckets, first if len(logs) > 1 else len(buckets)
 
 
 def _check_sessions(log: Log, grouped: list[Sessionised]) -> None:
@@ -134,8 +191,6 @@ def _check_sessions(log: Log, grouped: list[Sessionised]) -> None:
 
 
 def _test_cut(log: Log, targets: Timeline, by_time: bool, options: PrepareOptions) -> int:
-    if options.test:
-        return NEVER
     if options.test_days is None:
         return targets.hold_out(options.test_share, by_time)
     if not by_time:
@@ -154,21 +209,16 @@ def _by_user(space: Workspace, log: Log, buckets: list[Bucket]) -> list[Bucket]:
 
 
 def _divide(
-    catalogue: Catalogue,
-    log: Log,
-    buckets: list[Bucket],
-    grouped: list[Sessionised],
-    options: PrepareOptions,
-    map_buckets: MapBuckets,
+    catalogue: Catalogue, grouping: Grouping, options: PrepareOptions, map_buckets: MapBuckets
 ) -> Division:
-    """`grouped` covers the log's own buckets. The rest are given test sessions, and are test whole."""
+    (log, *_), buckets, grouped = grouping
     space, by_time = catalogue.space, buckets[0].by_time
     if options.protocol == LAST_SESSION:
         buckets = _by_user(space, log, buckets)
-    else:
-        cut = _test_cut(log, Timeline.merge([bucket.targets for bucket in grouped]), by_time, options)
-        buckets = [b._replace(test_cut=cut if b.number < len(grouped) else ALWAYS) for b in buckets]
-    training = run(map_buckets, stages.cut_off_test, buckets, space)
+    elif not any(bucket.side == TEST for bucket in buckets):
+        cut = _test_cut(log, Timeline.merge([b.targets for b in grouping.own(grouped)]), by_time, options)
+        buckets = [bucket._replace(test_cut=cut) for bucket in buckets]
+    training = grouping.own(run(map_buckets, stages.cut_off_test, buckets, space))
 
     sessions = Timeline.merge([bucket.sessions for bucket in training])
     if not sessions.total:

@@ -1,4 +1,4 @@
-"""`prepare`: finds the inputs, and either reuses the output folder or fills it."""
+"""`prepare`: finds the inputs, and fills the output folder, adds to it, or reuses it."""
 
 import json
 import tempfile
@@ -14,46 +14,75 @@ from upath import UPath
 from narm_dist.data.dataset import MANIFEST, Dataset
 from narm_dist.data.logs.files import Listing, find_files
 from narm_dist.data.options import PrepareOptions, flag
-from narm_dist.data.preparation import output
+from narm_dist.data.preparation import editions
+from narm_dist.data.preparation.archive import FOLDER as ARCHIVE
+from narm_dist.data.preparation.archive import Archive
 from narm_dist.data.preparation.pipeline import Inputs, build
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, in_threads
 from narm_dist.errors import NarmError
+from narm_dist.staging import UNFINISHED, scratch, staged
 from narm_dist.storage import PathLike, locate, write_json
+
+_ADDING = (
+    "Logs can be added only to one that `narm prepare` made without --test, from clicks with times and with "
+    "sessions or users."
+)
 
 
 def prepare(
-    logs: Sequence[PathLike], out: PathLike, options: PrepareOptions, map_buckets: MapBuckets | None = None
+    logs: Sequence[PathLike],
+    out: PathLike,
+    options: PrepareOptions,
+    map_buckets: MapBuckets | None = None,
+    growing: bool = True,
 ) -> Dataset:
-    """Without `map_buckets` the work is done by this process's threads."""
+    """Without `map_buckets` the work is done by this process's threads. A `growing` data set takes more logs."""
     folder, options = locate(out), options.with_protocol()
+
+    def fill(inputs: Inputs, target: UPath, work: UPath, archive: Archive | None) -> dict[str, Any] | None:
+        if map_buckets or not work.protocol:
+            space, run = Workspace(work, options.memory_gb), map_buckets or in_threads(options.memory_gb)
+            return build(inputs, options, target, space, run, archive)
+        with tempfile.TemporaryDirectory(prefix="narm-") as local:  # no other machine needs these files
+            return fill(inputs, target, UPath(local), archive)
+
     with storage_errors():
         inputs = _find_inputs(logs, options)
         request = _request(inputs, options)
+        if not (folder / MANIFEST).exists():
+            with staged(folder, editions.DATA_SET) as target:
+                archive = Archive(target / ARCHIVE, {}) if growing else None
+                manifest = fill(inputs, target, target / UNFINISHED, archive)
+                assert manifest
+                write_json(target / MANIFEST, manifest | {"request": request})
+            return Dataset.open(folder)
+        dataset = Dataset.open(folder)
+        if growing and dataset.manifest.get("archive"):
+            _check_addition(dataset, request)
+            return editions.add(dataset, inputs, request, fill)
+        difference = _difference(dataset.manifest.get("request", {}), request)
+        if difference is None and dataset.manifest["request"] != request:
+            # Copied or touched files have the same sizes. Only their content can tell.
+            with scratch(folder) as work:
+                again = fill(inputs, work, work, None)
+            difference = None if again and again["fingerprint"] == dataset.fingerprint else "other clicks"
+        if difference:
+            raise NarmError(
+                f"{folder} holds a data set made from {difference}. Delete it, or choose another --out."
+                + f" {_ADDING}" * growing
+            )
+        return dataset
 
-        def fill(target: UPath, work: UPath) -> dict[str, Any]:
-            if map_buckets or not work.protocol:
-                space = Workspace(work, options.memory_gb)
-                return build(inputs, options, target, space, map_buckets or in_threads(options.memory_gb))
-            with tempfile.TemporaryDirectory(prefix="narm-") as local:  # no other machine needs these files
-                return fill(target, UPath(local))
 
-        if (folder / MANIFEST).exists():
-            dataset = Dataset.open(folder)
-            difference = _difference(dataset.manifest.get("request", {}), request)
-            if difference is None and dataset.manifest["request"] != request:
-                # Copied or touched files have the same sizes. Only their content can tell.
-                with output.scratch(folder) as work:
-                    difference = (
-                        None if fill(work, work)["fingerprint"] == dataset.fingerprint else "other clicks"
-                    )
-            if difference:
-                raise NarmError(
-                    f"{folder} holds a data set made from {difference}. Delete it, or choose another --out."
-                )
-            return dataset
-        with output.staged(folder) as target:
-            write_json(target / MANIFEST, fill(target, target / output.UNFINISHED) | {"request": request})
-        return Dataset.open(folder)
+def _check_addition(dataset: Dataset, request: dict[str, Any]) -> None:
+    stored = dataset.manifest["request"]
+    changed = _changed_flags(stored, request)
+    changed += [flag(r) for r in ("test", "items") if bool(stored["files"][r]) != bool(request["files"][r])]
+    if changed:
+        raise NarmError(
+            f"{dataset.folder} holds a data set made with another {' and '.join(changed)}. "
+            "To add to it, give the flags that it was made with. Otherwise choose another --out."
+        )
 
 
 @contextmanager
@@ -101,7 +130,9 @@ def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
     for role, files in wanted["files"].items():
         if [file["bytes"] for file in files] != [file["bytes"] for file in stored["files"][role]]:
             return f"other {role} files"
-    changed = [
-        flag(name) for name, value in wanted["options"].items() if stored["options"].get(name) != value
-    ]
+    changed = _changed_flags(stored, wanted)
     return f"these files with another {' and '.join(changed)}" if changed else None
+
+
+def _changed_flags(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    return [flag(name) for name, value in wanted["options"].items() if stored["options"].get(name) != value]

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from narm_dist.data.preparation import sessions as tables
+from narm_dist.data.preparation.archive import Intake
 from narm_dist.data.preparation.buckets import Piece, Shape, load_bucket
-from narm_dist.data.preparation.catalogue import Catalogue
-from narm_dist.data.preparation.cuts import NEVER, Timeline
+from narm_dist.data.preparation.catalogue import Catalogue, entries
+from narm_dist.data.preparation.cuts import ALWAYS, NEVER, Timeline
 from narm_dist.data.preparation.sessions import flat, lengths
 from narm_dist.data.preparation.workspace import Workspace
 
@@ -22,6 +23,7 @@ class Bucket(NamedTuple):
     pieces: list[Piece]
     shape: Shape
     by_time: bool  # else sessions are placed by the file's order
+    side: int | None = None  # the number of the split that all its sessions belong to
     test_cut: int = NEVER
     by_user: bool = False  # its `sides` say where each session belongs, in place of the cuts
 
@@ -31,6 +33,7 @@ class Sessionised(NamedTuple):
     items: int
     shared_sessions: int
     targets: Timeline
+    repeats: Counter[int]  # by new file: clicks that the archive had already
 
 
 class Training(NamedTuple):
@@ -44,8 +47,12 @@ class Divided(NamedTuple):
     dropped: Counter[str]
 
 
-def sessionise(space: Workspace, bucket: Bucket) -> Sessionised:
-    sessions, dictionary, shared = tables.group(load_bucket(bucket.pieces), bucket.shape)
+def sessionise(space: Workspace, intake: Intake | None, bucket: Bucket) -> Sessionised:
+    clicks, repeats = load_bucket(bucket.pieces), Counter[int]()
+    if intake:
+        clicks, repeats = intake.take(space, bucket.number, clicks)
+    sessions, dictionary, shared = tables.group(clicks, bucket.shape)
+    del clicks
     sizes, counts = np.unique(lengths(sessions), return_counts=True)
     sessions = _with_targets(sessions, bucket)
     space.write("sessions", bucket.number, sessions)
@@ -54,9 +61,8 @@ def sessionise(space: Workspace, bucket: Bucket) -> Sessionised:
         targets = Timeline.of(np.delete(flat(sessions, "times"), tables.starts(sessions)))
     else:
         targets = Timeline.of(np.repeat(sessions["position"].to_numpy(), lengths(sessions) - 1))
-    return Sessionised(
-        Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True))), len(dictionary), shared, targets
-    )
+    by_length = Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True)))
+    return Sessionised(by_length, len(dictionary), shared, targets, repeats)
 
 
 def cut_off_test(space: Workspace, bucket: Bucket) -> Training:
@@ -70,7 +76,7 @@ def cut_off_test(space: Workspace, bucket: Bucket) -> Training:
     late = _sides(space, bucket, sessions) == TEST
     test = tables.select(sessions, late)
     heads = test[:0]
-    if bucket.by_time and not bucket.by_user:
+    if bucket.by_time and bucket.side is None and not bucket.by_user:
         early = flat(test, "times") < bucket.test_cut
         heads = _with_targets(tables.keep_clicks(test, early), bucket)
         # A test session's last click is never early, so no pair here spans two sessions.
@@ -84,6 +90,8 @@ def cut_off_test(space: Workspace, bucket: Bucket) -> Training:
 
 def _sides(space: Workspace, bucket: Bucket, sessions: pa.Table, validation_cut: int = NEVER) -> np.ndarray:
     """The number of each session's split."""
+    if bucket.side is not None:
+        return np.full(len(sessions), bucket.side)
     if bucket.by_user:
         return space.read("sides", bucket.number)["side"].to_numpy()
     positions = sessions["position"].to_numpy()
@@ -143,9 +151,10 @@ def _submit_items(
     for number, name in enumerate(SPLITS):
         if number and name in splits:
             np.minimum.at(first_split, flat(splits[name], "items"), np.int8(number))
-    catalogue.submit(
-        bucket.number, items.append_column("split", [first_split]).append_column("clicks", [clicks])
-    )
+    last_click = np.full(len(items), ALWAYS)
+    for part in (splits[name] for name in SPLITS[:TEST] if name in splits and "time" in bucket.shape.roles):
+        np.maximum.at(last_click, flat(part, "items"), flat(part, "times"))
+    catalogue.submit(bucket.number, entries(items["item"], first_split, clicks, last_click))
 
 
 def _with_targets(sessions: pa.Table, bucket: Bucket) -> pa.Table:

@@ -11,7 +11,9 @@ from upath import UPath
 
 from narm_dist.data.logs.sql import Database, id_type
 from narm_dist.data.preparation.catalogue import Catalogue
+from narm_dist.data.preparation.cuts import ALWAYS
 from narm_dist.data.preparation.fingerprint import Fingerprint
+from narm_dist.data.preparation.sessions import TIME
 from narm_dist.data.preparation.stages import SPLITS, UNUSED
 from narm_dist.data.preparation.workspace import open_file
 
@@ -46,17 +48,21 @@ def number_items(db: Database, scratch: Path, catalogue: Catalogue, sizes: list[
         catalogue.answer(shard, np.asarray(rows[starts[shard] : starts[shard + 1]]))
 
 
-def write_vocabulary(db: Database, path: UPath, integer_ids: bool) -> Vocabulary:
+def write_vocabulary(db: Database, path: UPath, integer_ids: bool, has_times: bool) -> Vocabulary:
     new = dict(db.execute("SELECT split, count(*) FROM vocabulary GROUP BY split").fetchall())
     known = {name: sum(new.get(n, 0) for n in range(number + 1)) for number, name in enumerate(SPLITS)}
     type = id_type(db, "vocabulary", "item", integer_ids)
-    rows = db.sql(f"SELECT item::{type} AS item_id, clicks, item FROM vocabulary").to_arrow_reader(_BATCH)
+    times = f", nullif(last_click, {ALWAYS}) AS last_click" * has_times
+    rows = db.sql(f"SELECT item, item::{type} AS item_id, clicks{times} FROM vocabulary").to_arrow_reader(
+        _BATCH
+    )
+    schema = pa.schema([f.with_type(TIME) if f.name == "last_click" else f for f in rows.schema.remove(0)])
     content = Fingerprint()
     with (
         open_file(path, "wb") as file,
-        pq.ParquetWriter(file, rows.schema.remove(2), use_dictionary=False) as writer,
+        pq.ParquetWriter(file, schema, use_dictionary=False) as writer,
     ):
         for batch in rows:
-            writer.write_batch(batch.drop_columns("item"))
+            writer.write_batch(batch.drop_columns("item").cast(schema))
             content.add([batch["item"]])
     return Vocabulary(known, str(content))

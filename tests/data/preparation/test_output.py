@@ -8,6 +8,7 @@ from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation import prepare
 from narm_dist.errors import NarmError
 from tests.data.preparation.shop import as_csv, clicks, prepared, save
+from tests.support.moments import contents
 
 DEFAULTS = PrepareOptions()
 STALLED = """
@@ -29,10 +30,6 @@ prepare([sys.argv[1]], sys.argv[2], PrepareOptions(), stall_after_storing)
 @pytest.fixture
 def log(tmp_path):
     return save(tmp_path / "log.csv", as_csv(clicks()))
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def no_work(function, tasks):
@@ -57,11 +54,12 @@ def test_a_touched_log_reuses_the_result_and_an_edited_one_of_the_same_size_does
 
 def test_nothing_else_is_ever_overwritten(log, tmp_path):
     prepare([log], tmp_path / "data", DEFAULTS)
+    prepare([log], tmp_path / "fixed", DEFAULTS, growing=False)
     other = save(tmp_path / "notes" / "other.csv", as_csv(clicks(seed=1)))
     save(tmp_path / "notes" / ".unfinished" / "README", "left by a killed preparation")
     before = contents(tmp_path)
     for logs, out, options, message in (
-        ([other], "data", DEFAULTS, "made from other log files"),
+        ([other], "fixed", DEFAULTS, "made from other log files"),
         ([log], "data", PrepareOptions(newest=0.5), "another --newest"),
         ([log], "notes", DEFAULTS, "not a prepared data set"),
         ([log], "log.csv", DEFAULTS, "not a prepared data set"),

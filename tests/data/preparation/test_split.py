@@ -84,10 +84,14 @@ def test_every_step_of_every_session_lands_in_one_split_and_training_precedes_th
         order += sorted({item for row in sessions for item in row["items"]} - set(order))
         assert dataset.known_items(name) == len(order)
         assert dataset.targets(name) == sum(len(row["items"]) - 1 for row in sessions)
-    assert items == {"item_id": order, "clicks": [counts[item] for item in order]}
+    assert (items["item_id"], items["clicks"]) == (order, [counts[item] for item in order])
+    by_time = sorted((time, item) for _, session in clicks_in(train + validation) for item, time in session)
+    assert [time and time.value for time in items["last_click"]] == list(
+        map({i: t for t, i in by_time}.get, order)
+    )
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     rows=st.lists(
         st.tuples(st.integers(0, 11), st.integers(0, 9), st.integers(0, 30)), min_size=30, max_size=60

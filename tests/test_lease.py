@@ -8,9 +8,9 @@ import pytest
 
 import narm_dist
 from narm_dist import NarmError
+from narm_dist import lease as leases
 from narm_dist.events import ignore
-from narm_dist.runtime import lease as leases
-from narm_dist.runtime.lease import leased
+from narm_dist.lease import leased
 from narm_dist.storage import locate, names_in
 from tests.support.datasets import chain_sessions, write_dataset
 from tests.support.runs import checkpoints_of
@@ -54,7 +54,7 @@ def test_a_silent_holder_is_taken_over_and_finds_that_out(folder):
 
 
 def test_a_holder_that_died_on_this_machine_is_not_waited_for(folder):
-    script = f"""import os; from narm_dist.runtime.lease import *; from narm_dist.storage import locate
+    script = f"""import os; from narm_dist.lease import *; from narm_dist.storage import locate
 with leased(locate({str(folder)!r}), print): os._exit(0)"""
     subprocess.run([sys.executable, "-c", script], check=True)
     assert names_in(folder) == [".lease-1"]

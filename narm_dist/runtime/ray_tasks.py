@@ -1,0 +1,37 @@
+"""Runs functions as tasks on a Ray that is already initialised: preparation's, and the answering of sessions."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import ray
+
+from narm_dist.errors import NarmError
+
+
+def _call(function: Callable[[Any], Any], task: Any) -> Any:
+    return function(task)
+
+
+def in_order(function: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
+    """Like the built-in map, a few tasks ahead. Ray repeats a task whose worker dies, so that must be safe."""
+    call, shared = ray.remote(num_cpus=1)(_call), ray.put(function)
+    window, running = 2 * max(1, int(ray.cluster_resources().get("CPU", 1))), deque[Any]()
+    try:
+        for task in tasks:
+            if len(running) >= window:
+                yield ray.get(running.popleft())
+            running.append(call.remote(shared, task))
+        while running:
+            yield ray.get(running.popleft())
+    except ray.exceptions.RayError as error:
+        # The caller may be about to delete the working folder, so nothing may still be writing to it.
+        # The few tasks in flight are waited for: cancelling one just as it ends can abort Ray's driver.
+        ray.wait(list(running), num_returns=len(running))
+        if isinstance(error, ray.exceptions.RayTaskError) and isinstance(error.cause, NarmError):
+            raise error.cause from None
+        raise
+
+
+def map_buckets(function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+    return list(in_order(function, tasks))

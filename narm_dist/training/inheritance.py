@@ -1,0 +1,42 @@
+"""Gives a new learner the state of an earlier model, whose items had other rows."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from narm_dist.checkpoint.files import read_tensors
+from narm_dist.data.dataset import ORIGINS, Dataset
+from narm_dist.storage import locate
+from narm_dist.training.learner import Learner
+from narm_dist.training.optimizers import MOMENTS
+from narm_dist.training.state import load_encoder
+
+
+def inherit(learner: Learner, dataset: Dataset) -> None:
+    """A collective. An item that has no origin keeps the values that it has, and so do the feature columns."""
+    start, group = dataset.manifest["start"], learner.group
+    folder, learnt = locate(start["model"]), learner.table.shard[:, : learner.encoder.decoder.row_width]
+    with (dataset.folder / ORIGINS).open("rb") as file:
+        parts = (source := pq.ParquetFile(file)).iter_batches(1 << 20)
+        own = [part.filter(part["row"].to_numpy() % group.size == group.rank) for part in parts]
+    origins = pa.Table.from_batches(own, source.schema_arrow)
+    rows, sources, weights = (torch.tensor(np.asarray(column)) for column in origins.columns)
+    places, is_kept = (rows.long() // group.size).to(group.device), weights.isnan()
+    learnt[places] = 0
+    for entry in start["table"]:
+        offsets = sources - entry["first_row"]
+        at = offsets // entry["step"]
+        if (here := (offsets % entry["step"] == 0) & (at >= 0) & (at < entry["rows"])).any():
+            piece, kept = read_tensors(folder, entry), here & is_kept
+            vectors = piece["vectors"][at[here], : learnt.shape[1]] * weights[here, None].nan_to_num(1)
+            learnt.index_add_(0, places[here], vectors.to(group.device))
+            if "accumulators" in piece:
+                learner.row_optimizer.accumulators[places[kept]] = piece["accumulators"][at[kept]].to(
+                    group.device
+                )
+
+    moments = read_tensors(folder, start["optimizer"]) if "optimizer" in start else {}
+    if not set(names := MOMENTS[learner.config.optimizer]) <= set(moments):
+        moments = {"step": torch.zeros(())} | dict.fromkeys(names, torch.empty(0))
+    load_encoder(learner, read_tensors(folder, start["encoder"]), moments)
