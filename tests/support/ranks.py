@@ -10,11 +10,15 @@ import torch.multiprocessing
 
 from narm_dist.parallel.group import Group
 
+# Imported once for all ranks. None of these starts a thread or touches a GPU, so they are safe to fork.
+torch.multiprocessing.set_forkserver_preload(["narm_dist", "torch._dynamo", "numba", "pytest"])
+
 
 def run_ranks(function, size, *arguments, device="cpu"):
     """Returns each rank's `function(group, *arguments)`."""
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(_rank, (size, Path(folder), device, function, arguments), size)
+        given = size, Path(folder), device, function, arguments
+        torch.multiprocessing.start_processes(_rank, given, size, start_method="forkserver")
         return [torch.load(Path(folder, str(rank)), "cpu", weights_only=False) for rank in range(size)]
 
 
