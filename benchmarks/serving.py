@@ -8,6 +8,7 @@ moment that its request was due, so a server that falls behind cannot slow the c
 
 import argparse
 import asyncio
+import gc
 import json
 import random
 import re
@@ -84,8 +85,9 @@ async def send(port: int, sessions: list[list[str]], rate: float, count: int) ->
     started = time.perf_counter()
     async with asyncio.timeout(60 + 3 * count / rate), asyncio.TaskGroup() as tasks:
         for number in range(count):
-            await asyncio.sleep(max(0, (due := started + number / rate) - time.perf_counter()))
-            tasks.create_task(request(number, min(due, time.perf_counter())))
+            while time.perf_counter() < (due := started + number / rate):
+                await asyncio.sleep(0.001)  # the loop's shortest. Any less, and it would spin
+            tasks.create_task(request(number, due))
     return latencies, len(failed)
 
 
@@ -134,6 +136,7 @@ def main() -> None:
     prefixes = [items[:at] for items in whole for at in range(1, len(items))]
     sessions = random.Random(0).choices(prefixes, k=SESSIONS)
     in_python(arguments.model, sessions, board)
+    gc.freeze()  # a collection in the client would count as the server's latency
     over_http(arguments.model, sessions, arguments.rate, arguments.seconds, board)
     board.finish()
 

@@ -5,6 +5,7 @@ import json
 import runpy
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,7 @@ from benchmarks.servers import ROOT, wait_for
 from narm_dist.config import load_config
 from narm_dist.errors import NarmError, Refused
 from narm_dist.portable.graph import runtime
+from narm_dist.runtime.server import MOST_BYTES
 from narm_dist.serving.published import Published
 from narm_dist.serving.saved_model import SavedModel
 from tests.support.datasets import write_log
@@ -226,9 +228,15 @@ def test_a_bad_request_is_told_its_fault(server, body, status, cause):
     assert server.metric(f'requests_total{{status="{status}"}}') > 0
 
 
+def test_headers_without_end_are_cut_off(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection:
+        connection.sendall(b"POST /recommend HTTP/1.1\r\nlong: ".ljust(MOST_BYTES + 1, b"x"))
+        assert b"400 Bad Request" in (answer := connection.recv(999)) and b"headers are too large" in answer
+
+
 def test_it_listens_on_loopback_alone_and_a_taken_port_is_refused(server):
     sockets = psutil.Process(server.process.pid).net_connections()
-    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+    assert {own.laddr.ip for own in sockets} == {"127.0.0.1"}
     with pytest.raises(NarmError, match=r"already in use.*--port"):
         narm_dist.serve(server.folder, server.port)
 

@@ -24,7 +24,7 @@ from narm_dist.portable.session import (
 )
 
 # A graph has fixed shapes, so each pair of these gets its own.
-SIZES, DEPTHS = (8, 64), (20, 128)
+SIZES, DEPTHS = (4, 8, 16, 64), (20, 128)
 
 
 class Halves(NamedTuple):

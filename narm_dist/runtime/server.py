@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import socket
+import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -16,7 +18,9 @@ from prometheus_client.registry import Collector
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from narm_dist.data.logs.sql import cores
 from narm_dist.errors import NarmError
 from narm_dist.events import Report, note
 from narm_dist.serving.live import LiveModel
@@ -24,6 +28,7 @@ from narm_dist.storage import PathLike
 
 MOST_BYTES, MOST_IDS, MOST_K = 1 << 18, 10_000, 1000
 BODY_SECONDS = 10
+MOST_THREADS = 4  # the model runs outside Python's lock, but the rest of a request does not
 BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1)
 
 Ids = Annotated[list[str | int], Field(max_length=MOST_IDS, fail_fast=True)]
@@ -42,8 +47,9 @@ class Question(BaseModel):
 
 
 def build_app(live: LiveModel) -> FastAPI:
-    """The routes are plain ones: FastAPI's own reading of a body has no size limit, and takes as long as the model."""
-    app, registry = FastAPI(openapi_url=None), CollectorRegistry()
+    """The routes are plain ones: FastAPI's own reading of a body has no size limit."""
+    quiet: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
+    app, registry = FastAPI(openapi_url=None, telemetry=quiet), CollectorRegistry()
     requests = Counter(
         "narm_serve_requests", "Requests to /recommend, by status", ["status"], registry=registry
     )
@@ -51,12 +57,12 @@ def build_app(live: LiveModel) -> FastAPI:
         "narm_serve_seconds", "To answer a request that has arrived", buckets=BUCKETS, registry=registry
     )
     registry.register(ModelMetrics(live))
-    answered = requests.labels(200)
+    answered, pool = requests.labels(200), ThreadPoolExecutor(min(cores(), MOST_THREADS))
 
     async def recommend(request: Request) -> Response:
         try:
             body, started = await _body(request), time.perf_counter()
-            answer = _answer(live, body)
+            answer = await asyncio.get_running_loop().run_in_executor(pool, _answer, live, body)
         except Exception as error:
             requests.labels(getattr(error, "status_code", 500)).inc()
             raise
@@ -100,7 +106,6 @@ async def _body(request: Request) -> bytes:
 
 
 def _answer(live: LiveModel, body: bytes) -> Response:
-    """On the event loop, since handing a request to a thread would add much of what it takes."""
     try:
         return _json(live.now.model.recommend(**vars(Question.model_validate_json(body)))._asdict())
     except ValidationError as error:
@@ -138,6 +143,27 @@ class ModelMetrics(Collector):
         )
 
 
+class BoundedHeaders(HttpToolsProtocol):
+    """The parser would collect headers without end."""
+
+    unfinished: int | None = None  # bytes received since a request began, until its headers end
+
+    def on_message_begin(self) -> None:
+        self.unfinished = 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self.unfinished = None
+        super().on_headers_complete()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.unfinished is not None and not self.transport.is_closing():
+            self.unfinished += len(data)
+            if self.unfinished > MOST_BYTES:
+                self.send_400_response(f"The headers are too large: the limit is {MOST_BYTES:,} bytes.")
+
+
 def run_server(model: PathLike, host: str, port: int, device: str, report: Report) -> None:
     """The port is taken first, and listened on once the model is ready."""
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
@@ -150,8 +176,14 @@ def run_server(model: PathLike, host: str, port: int, device: str, report: Repor
             ) from None
         live = LiveModel(model, device, report)
         settings = uvicorn.Config(
-            build_app(live), log_level="warning", server_header=False, proxy_headers=False, ws="none"
+            build_app(live),
+            log_level="warning",
+            server_header=False,
+            proxy_headers=False,
+            ws="none",
+            http=BoundedHeaders,
         )
+        sys.setswitchinterval(2e-4)  # or a model being loaded keeps requests waiting 5 ms at each turn
         gc.freeze()  # or a full collection walks all of torch's objects, while requests wait
         listener.listen(settings.backlog)
         address = f"[{host}]" if ":" in host else host

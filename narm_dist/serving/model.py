@@ -1,5 +1,6 @@
 """A trained model, answering in the user's own ids."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from narm_dist.portable.quick import QuickAnswers
 
 QUICK_UP_TO = 2_000_000  # items. That path keeps a dictionary of the ids, and up to 1.25 more tables
+# A batch uses every core anyway, and not each of Numba's threading layers can be entered twice.
+_all_cores = threading.Lock()
 
 
 class Recommendations(NamedTuple):
@@ -102,7 +105,8 @@ class Model:
 
     def answers(self, batch: pa.RecordBatch, k: int, lister: Lister) -> pa.Table:
         """`items` and `scores` for one of `in_slices`, after its `session_id` if it has one."""
-        scores, rows, offsets = lister.top_k(self.sessions(batch).below(self.scorer.inputs), k)
+        with _all_cores:
+            scores, rows, offsets = lister.top_k(self.sessions(batch).below(self.scorer.inputs), k)
         columns = {name: batch[name] for name in batch.column_names if name == "session_id"}
         values = {"items": self.item_ids.take(rows), "scores": scores}
         return pa.table(
