@@ -80,7 +80,7 @@ hybrid:
   weight: auto            # the baseline's say, from 0 to 1; auto takes the best on validation
 
 warm:                     # under --from, where train.epochs: auto is 2
-  replay: 0.5             # old targets that are mixed in for each new one
+  replay: 0.25            # old targets that are mixed in for each new one
   retire_days: 90         # an item with no click for this long is dropped; 0 for never
 
 checkpoint:

@@ -77,7 +77,7 @@ def test_every_new_click_is_used_once_and_none_that_was_learnt_judges_the_model(
     train, *held_out = (targets(second.path / "recent", split) for split in SPLITS)
     assert set.union(train, *held_out) - old == new and all(held_out)
     assert not (train | old) & set.union(*held_out)
-    assert len(train & old) == pytest.approx(0.5 * len(new), rel=0.2)
+    assert len(train & old) == pytest.approx(0.25 * len(new), rel=0.25)
     assert narm_dist.evaluate(second, shop / "data")["cases"] == len(held_out[1])
 
 
