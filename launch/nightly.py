@@ -17,7 +17,7 @@ from narm_dist.cli.main import run_app
 from narm_dist.cli.prepare import with_prepare_options
 from narm_dist.cli.train import ConfigOption, SetOption, WorkersOption, parsed_settings, train_and_show
 from narm_dist.data.options import PrepareOptions
-from narm_dist.serving.published import Published
+from narm_dist.serving.saved_model import SavedModel
 from narm_dist.storage import locate
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -40,7 +40,8 @@ def night(
     # Named after its data, so that a second attempt resumes the first.
     run = runs / f"{(dataset.manifest['archive'] or {}).get('edition', 1):05}-{dataset.fingerprint[:8]}"
     if not (run / "metrics.json").exists():
-        start = {"start_from": live if Published.find(live) else None}
+        earlier = SavedModel.find(live)  # a baseline or hybrid is built anew
+        start = {"start_from": live if earlier and earlier.config.baseline.kind == "none" else None}
         train_and_show(
             [str(data)], str(run), config=config, settings=parsed_settings(settings), workers=workers, **start
         )

@@ -86,6 +86,8 @@ def train(
         asked = warm_config(parent := SavedModel.open(start_from), config, settings)
     folder, on_ray = RunFolder(locate(out)), _uses_ray(workers) or ray
     dataset = _prepared(data, options)
+    if dataset and dataset is not data and ("start" in dataset.manifest or not dataset.stored("train")):
+        raise NarmError(f"{dataset.folder} is a part of a run. Train on the data set that the run was given.")
     # A folder that holds this run already has its data, so its settings can be checked before logs are read.
     earlier = _prepared(folder.recent, {}) or dataset or _prepared(folder.data, {})
     chosen = with_passes(asked, earlier.targets("train") if earlier else 0)

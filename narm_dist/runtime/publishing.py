@@ -25,8 +25,8 @@ from narm_dist.serving.gate import CLEAR_SIGNAL, Gate, Record
 from narm_dist.serving.model import Model
 from narm_dist.serving.published import GATED, SERVED, TEST, VERSIONS, Published, Version
 from narm_dist.serving.saved_model import SavedModel
-from narm_dist.training.length import NARROWING
 from narm_dist.storage import make_folder, names_in, remove
+from narm_dist.training.length import NARROWING
 
 # One pass over the older part of the test, and then passes over ever newer parts, like a run's own catch-up.
 LESSON = {"train.epochs": 1, "train.catch_up": NARROWING[1:], "warm.retire_days": 0, "metrics.port": "none"}
@@ -123,7 +123,7 @@ def _holding(folder: UPath, report: Report, tidy: bool = True) -> Iterator[tuple
 def _is_unused(folder: UPath) -> bool:
     """Empty, but for what a first attempt has left."""
     names = {name for name in names_in(folder) if not name.startswith(".")}
-    return not folder.is_file() and (not names or (names == {VERSIONS} and Published(folder).is_marked))
+    return not folder.is_file() and (not names or (names == {VERSIONS} and Published(folder).is_beginning))
 
 
 def _taught(gate: Gate, work: UPath, train: Train, report: Report) -> SavedModel | None:

@@ -61,8 +61,10 @@ class Published:
         )
 
     @property
-    def is_marked(self) -> bool:
-        return set(names := names_in(self.folder / VERSIONS)) <= {MARK} or MARK in names
+    def is_beginning(self) -> bool:
+        """Whether its versions are no more than a first attempt leaves."""
+        names = set(names_in(self.folder / VERSIONS))
+        return not names or (MARK in names and names <= {MARK, self.folder_of(1).name})
 
     def mark(self) -> None:
         make_folder(self.folder / VERSIONS)

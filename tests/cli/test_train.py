@@ -50,6 +50,7 @@ def folder(tmp_path_factory):
         ("recommend run", "--sessions"),
         ("recommend run 1 --deny missing.txt", "missing.txt"),
         ("train other --from other --out new", "no trained model"),
+        ("train run/test --out new", "a part of a run"),
         ("export run --out other", "not an exported model"),
         ("publish run/model --to new", "no test clicks"),
         ("publish --to new", "--rollback"),

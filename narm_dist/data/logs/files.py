@@ -98,8 +98,14 @@ def _walk_all(paths: list[UPath]) -> list[UPath]:
 
 
 def _is_output(path: UPath) -> bool:
-    """A data set or a run that was written beside the logs."""
-    marks = (MANIFEST, VOCABULARY), (MANIFEST, "clicks"), ("run.json", "data")
+    """A data set, a run or a model that was written beside the logs."""
+    marks: tuple[tuple[str, ...], ...] = (
+        (MANIFEST, VOCABULARY),
+        (MANIFEST, "clicks"),
+        ("run.json", "data"),
+        ("run.json", "test"),
+    )
+    marks += ("published.json", "versions"), ("model.json",)
     return path.is_dir() and any(all((path / name).exists() for name in names) for names in marks)
 
 

@@ -159,7 +159,8 @@ def _targets(found: list[Found]) -> int:
 
 
 def _has_chosen_test(dataset: Dataset) -> bool:
-    request = dataset.manifest["request"]
+    if not (request := dataset.manifest.get("request")):
+        return True
     flags = (request["options"][name] for name in ("test_share", "test_days", "protocol"))
     return bool(request["files"]["test"]) or any(value is not None for value in flags)
 

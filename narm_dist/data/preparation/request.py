@@ -24,8 +24,8 @@ from narm_dist.staging import UNFINISHED, scratch, staged
 from narm_dist.storage import PathLike, locate, write_json
 
 _ADDING = (
-    "Logs can be added only to one that `narm prepare` made without --test, from clicks with times and with "
-    "sessions or users."
+    "Logs can be added only to one that this release's `narm prepare` made without --test, from clicks with "
+    "times and with sessions or users."
 )
 
 
