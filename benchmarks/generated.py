@@ -56,7 +56,9 @@ def _write_sessions(path: Path, items: int, count: int, seed: int) -> dict[str, 
     place = np.arange(offsets[-1], dtype=np.int32)
     last_jump = np.maximum.accumulate(place * (generator.random(offsets[-1]) < 0.5))
     clicks = (drawn[last_jump] + place - last_jump) % items
-    table = pa.table({"items": pa.ListArray.from_arrays(offsets, clicks)})
+    table = pa.table(
+        {"items": pa.ListArray.from_arrays(offsets, clicks), "position": seed + np.arange(count)}
+    )
     pq.write_table(table, path, BLOCK_SESSIONS, compression="lz4", use_dictionary=False)
     return {
         "path": path.name,

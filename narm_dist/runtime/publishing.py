@@ -26,10 +26,14 @@ from narm_dist.serving.model import Model
 from narm_dist.serving.published import GATED, SERVED, TEST, VERSIONS, Published, Version
 from narm_dist.serving.saved_model import SavedModel
 from narm_dist.storage import make_folder, names_in, remove
-from narm_dist.training.length import NARROWING
 
 # One pass over the older part of the test, and then passes over ever newer parts, like a run's own catch-up.
-LESSON = {"train.epochs": 1, "train.catch_up": NARROWING[1:], "warm.retire_days": 0, "metrics.port": "none"}
+LESSON = {
+    "train.epochs": 1,
+    "train.catch_up": [4, 2, 1, 0.5, 0.25, 0.125],
+    "warm.retire_days": 0,
+    "metrics.port": "none",
+}
 LESSON_SPLIT = PrepareOptions(test_share=0, validation_share=0.25)
 Train = Callable[[Dataset, UPath, Config], object]
 

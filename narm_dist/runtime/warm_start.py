@@ -18,6 +18,7 @@ from narm_dist.serving.saved_model import SavedModel
 from narm_dist.storage import PathLike, locate, remove
 
 EPOCHS = 2  # what `auto` becomes
+WIDEST_CATCH_UP = 8  # of the sizes taken over. A wider pass would be nearly another epoch
 FREE_IN_MODEL = ("embedding_dropout", "hidden_dropout", "repeat_bias", "initial_scale")
 # The stages that lead up to a model are over.
 ONE_STAGE = {"train.pretrain": False, "train.recent": 1, "loss.teacher": 0}
@@ -33,6 +34,8 @@ def warm_config(parent: SavedModel, source: PathLike | None, settings: Mapping[s
         )
     again = {*parent.manifest.get("automatic", ()), "train.epochs", "train.lead_epochs"} - set(UNTUNED)
     inherited = dict.fromkeys(again, "auto") | {key: default_settings()[key] for key in FREE_TO_CHANGE}
+    if isinstance(sizes := earlier.train.catch_up, list):
+        inherited["train.catch_up"] = [size for size in sizes if size <= WIDEST_CATCH_UP] or sizes
     in_turns = {"train.subnets": "interleaved"} if earlier.train.subnets != "simultaneous" else {}
     config = (load_config(source) if source else earlier.changed(inherited)).changed(ONE_STAGE | in_turns)
     config = config.changed(settings or {})

@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from narm_dist.checkpoint.files import read_tensors
 from narm_dist.data import learnt
 from narm_dist.data.dataset import Dataset
 from narm_dist.errors import NarmError
+from narm_dist.runtime.warm_start import warm_config
 from narm_dist.serving.saved_model import SavedModel
 from tests.data.preparation.shop import SPLITS, stored
 from tests.support import planted
@@ -162,6 +164,13 @@ def test_features_go_with_their_items(tmp_path):
     before, after = (narm_dist.load(run) for run in (first, second))
     for session in (["link-3"], ["unclicked-1", "home"]):
         assert np.allclose(*(model.recommend(session, 5).scores for model in (before, after)), atol=1e-5)
+
+
+def test_wide_catch_up_passes_are_not_taken_over_but_can_be_asked_for(shop):
+    saved = SavedModel.open(shop / "first")
+    wide = {"train.catch_up": [16, 8, 1]}
+    parent = replace(saved, manifest=saved.manifest | {"config": saved.config.changed(wide).model_dump()})
+    assert [warm_config(parent, None, asked).train.catch_up for asked in ({}, wide)] == [[8, 1], [16, 8, 1]]
 
 
 @pytest.mark.parametrize(
