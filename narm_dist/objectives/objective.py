@@ -26,4 +26,9 @@ class Known(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(gradient.mul_(upstream[0]) for gradient in ctx.gradients())
+        unscaled = upstream[0].is_cpu and upstream[0].item() == 1  # asking a GPU would mean waiting for it
+        return (
+            None,
+            None,
+            *(gradient if unscaled else gradient.mul_(upstream[0]) for gradient in ctx.gradients()),
+        )

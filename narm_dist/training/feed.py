@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from narm_dist.parallel.table import Table
 from narm_dist.records import Batch, Histories
 from narm_dist.training.batcher import Batcher
 from narm_dist.training.schedule import Epoch
+
+BURST = 16
 
 # Loads pieces, and yields them in order, working ahead.
 Reader = Callable[[Iterator[Piece]], Generator[Histories, None, None]]
@@ -61,6 +64,15 @@ class Feed:
 
     def steps(self, epoch: Epoch) -> Generator[Step, None, None]:
         """Take the epochs in order."""
+        # A step leaves a CPU's caches cold, so building several batches in a row costs far less for each.
+        steps, burst = (
+            self._steps(epoch),
+            BURST if self.group.device.type == "cpu" and self.group.size == 1 else 1,
+        )
+        while built := list(islice(steps, burst)):
+            yield from built
+
+    def _steps(self, epoch: Epoch) -> Iterator[Step]:
         plan, sampler = epoch.plan, Sampler(epoch.turns[0].loss, self.popularity)
         for step, (targets, shares) in enumerate(plan.deal(self.shares, self.loaded), plan.first_step):
             in_batch = self._all_targets(shares, plan.sizes(step)) if sampler.in_batch else None
