@@ -23,12 +23,10 @@ loss:
 
 train:
   epochs: 10
-  catch_up: 2
   batch_size: 512
   batches: lanes
   optimizer: adagrad
-  adagrad_start: 1.0e-6
+  adagrad_start: 1.0e-7
   learning_rate: 0.1
   table_learning_rate: 0.1
-  schedule: constant
   clip: 0

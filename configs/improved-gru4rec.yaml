@@ -25,4 +25,4 @@ train:
   recent: 0.25
   pretrain: true
   learning_rate: 0.003
-  table_learning_rate: 0.2
+  table_learning_rate: 0.5

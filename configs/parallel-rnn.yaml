@@ -8,7 +8,13 @@ model:
 loss:
   kind: top1
   tanh: true
-  negatives: 0
+  # The paper's negatives are the batch's targets. Those almost never include a rare item, so over the whole
+  # catalogue such items then crowd the list.
+  in_batch: false
+  negatives: 512
+  popularity_power: 0.3
 
 train:
+  adagrad_start: 1.0e-10
+  learning_rate: 0.02
   subnets: interleaved

@@ -16,7 +16,7 @@ from narm_dist.data.blocks import read_block
 from narm_dist.data.dataset import Block, Dataset, Split
 from narm_dist.data.pieces import training_columns
 from narm_dist.records import Reading
-from narm_dist.storage import read_json, replacing, write_json
+from narm_dist.storage import read_json, remove, replacing, write_json
 
 FORMAT = 1
 MANIFEST = "arranged.json"
@@ -56,7 +56,9 @@ def arrange(
 ) -> Dataset:
     """Writes whatever is needed into `folder`, unless it is there already."""
     partial = sorted({selection for selection in selections if selection.share < 1}, reverse=True)
-    if (reading.earlier_sessions or partial) and not (folder / MANIFEST).exists():
+    needed = {*map(str, partial), *filter(dataset.blocks, splits if reading.earlier_sessions else ())}
+    if not needed <= set(as_arranged(dataset, folder).arranged):
+        remove(folder / MANIFEST)
         if not folder.protocol:
             folder.mkdir(parents=True, exist_ok=True)
         written = dict(_by_user(dataset, folder, reading, splits)) if reading.earlier_sessions else {}

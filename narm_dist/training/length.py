@@ -4,12 +4,14 @@ from narm_dist.config import Config
 
 FEWEST, MOST = 2, 8
 MOST_UP_TO = 1_000_000  # targets; each eightfold beyond halves the epochs
-NARROWING = [8, 4, 2, 1, 0.5, 0.25, 0.125]
+HALVING = [16, 8, 4, 2, 1, 0.5, 0.25, 0.125]  # from twice the epochs down, so that a short run stays short
 WIDE_UP_TO = 50_000_000  # targets; finding the newest training sessions takes a reading of them all
 
 
 def with_passes(config: Config, targets: int) -> Config:
-    epochs = round(MOST * (MOST_UP_TO / max(targets, MOST_UP_TO)) ** (1 / 3))
-    sizes = [size for size in NARROWING if size <= 1 or targets <= WIDE_UP_TO]
-    settled = {"train.epochs": max(FEWEST, epochs), "train.catch_up": sizes}
-    return config.changed({key: value for key, value in settled.items() if config.flat()[key] == "auto"})
+    epochs, sizes = config.train.epochs, config.train.catch_up
+    if epochs == "auto":
+        epochs = max(FEWEST, round(MOST * (MOST_UP_TO / max(targets, MOST_UP_TO)) ** (1 / 3)))
+    if sizes == "auto":
+        sizes = [size for size in HALVING if size <= (2 * epochs if targets <= WIDE_UP_TO else 1)]
+    return config.changed({"train.epochs": epochs, "train.catch_up": sizes})
