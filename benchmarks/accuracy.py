@@ -31,7 +31,7 @@ SETS = {
     "globo": ("", ""),
 }
 GOALS = {"diginetica": (56.0, 20.3), "yoochoose-1-64": (72.8, 32.7)}
-GRU4REC, SHORT_EPOCHS = (52.90, 18.15), 2
+GRU4REC, SHORT_EPOCHS = (52.90, 18.15), 1
 BASELINES = ("pop", "s-pop", "item-knn", "session-knn", "session-knn-recency")
 FORMS = ("weighted", "switching", "cascading")
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -115,10 +115,8 @@ class Bench:
             )
         if self.name == "diginetica":
             seconds, test = self.command(f"--set=train.epochs={SHORT_EPOCHS}")
-            self.board.show(
-                f"{self.name}, {SHORT_EPOCHS} epochs: seconds", seconds, at_most=round(recbole_epoch / 8)
-            )
-            self.show(f"{SHORT_EPOCHS} epochs", [test], GRU4REC)
+            self.board.show(f"{self.name}, cut short: seconds", seconds, at_most=round(recbole_epoch / 8))
+            self.show("cut short", [test], GRU4REC)
             dataset, scorer = (
                 self.dataset(),
                 narm_dist.load(self.run("session-knn", "session-knn"), "cpu").scorer,

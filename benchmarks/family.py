@@ -37,6 +37,10 @@ OFFICIAL, OVER_RECBOLE, TIMED_STEPS = (52.90, 18.15), 42, 48
 SHORT = {"train.epochs": 3, "train.catch_up": 1, "evaluation.every_epochs": 3}
 NARROW = SHORT | {"train.epochs": 2, "model": {"embedding": 48, "hidden": 48, "feature_width": 64}}
 AT_ONCE = NARROW | {"train.subnets": "simultaneous"}
+TOP1 = {
+    "loss": {"kind": "top1", "tanh": True, "in_batch": False, "popularity_power": 0.3},
+    "train": {"adagrad_start": 1e-10, "learning_rate": 0.02},
+}
 ALL_DATA = SHORT | {"train.pretrain": False, "train.recent": 1}
 Variants = dict[str, tuple[str, dict[str, Any]]]
 VARIANTS: dict[str, Variants] = {
@@ -45,6 +49,10 @@ VARIANTS: dict[str, Variants] = {
         **{
             form: ("parallel-rnn", AT_ONCE | {"model.subnets": form})
             for form in ("id", "features", "concatenated", "parallel")
+        },
+        **{
+            f"{form}-top1": ("parallel-rnn", AT_ONCE | TOP1 | {"model.subnets": form})
+            for form in ("id", "features")
         },
         **{
             way: ("parallel-rnn", NARROW | {"train.subnets": way})

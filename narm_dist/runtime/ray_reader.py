@@ -54,7 +54,7 @@ def _streamed(pieces: list[Piece], tasks: int) -> Generator[Histories, None, Non
     try:
         for table in stream.iter_batches(batch_size=None, batch_format="pyarrow"):
             for row in range(table.num_rows):
-                yield _from_columns([column[row].values for column in table.columns])
+                yield from_row(table, row)
     except ray.exceptions.RayTaskError as error:
         raise error.cause if isinstance(error.cause, NarmError) else error from None
 
@@ -75,12 +75,12 @@ class PieceSource(Datasource):
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ReadTask]:
         return [
-            ReadTask(partial(_load, group), BlockMetadata(len(group), None, None, None))
+            ReadTask(partial(load_pieces, group), BlockMetadata(len(group), None, None, None))
             for group in self.groups
         ]
 
 
-def _load(pieces: list[Piece]) -> Iterator[pa.Table]:
+def load_pieces(pieces: list[Piece]) -> Iterator[pa.Table]:
     """A row for each piece, and a column for each array that its histories may have."""
     loaded = map(load_piece, pieces)
     rows = ((*histories[:OWN], *(histories.future or [None] * 3)[:3]) for histories in loaded)
@@ -88,7 +88,8 @@ def _load(pieces: list[Piece]) -> Iterator[pa.Table]:
     yield pa.table(columns, names=list(map(str, range(len(columns)))))
 
 
-def _from_columns(columns: list[pa.Array | None]) -> Histories:
+def from_row(table: pa.Table, row: int) -> Histories:
+    columns = [column[row].values for column in table.columns]
     arrays: list[Any] = [None if column is None else column.to_numpy() for column in columns]
     future = None if arrays[OWN] is None else Histories(*arrays[OWN:])
     return Histories(*arrays[:OWN])._replace(future=future)

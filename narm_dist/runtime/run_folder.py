@@ -117,7 +117,7 @@ class RunFolder:
     def _check_settings(self, config: Config) -> None:
         if manifest := self._read(MANIFEST):
             now, earlier = config.flat(), {**default_settings(), **manifest["settings"]}
-            free = (*FREE_TO_CHANGE, EPOCHS) if now[EPOCHS] > earlier[EPOCHS] else FREE_TO_CHANGE
+            free = (*FREE_TO_CHANGE, *(EPOCHS, "train.catch_up") * (now[EPOCHS] > earlier[EPOCHS]))
             changed = [key for key in now if key not in free and earlier[key] != now[key]]
             if changed:
                 raise self.taken("; ".join(f"its {key} is {earlier[key]}, not {now[key]}" for key in changed))

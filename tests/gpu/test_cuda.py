@@ -12,8 +12,10 @@ from narm_dist.training.feed import Feed, read_in_threads
 from narm_dist.training.launching import launcher
 from narm_dist.training.schedule import schedule
 from tests.support.datasets import chain_sessions, write_dataset
+from tests.support.planted import planted_dataset
 from tests.support.runs import table_of, train_until
 from tests.support.tensors import assert_near
+from tests.training import test_presets
 from tests.training.test_learner import SMALL, config_of, learner_for
 
 pytestmark = pytest.mark.gpu
@@ -37,6 +39,17 @@ def test_every_preset_agrees_with_the_cpu(dataset, tmp_path, preset, loss):
     )
     assert_near([table_of(cuda)], [table_of(cpu)], 2e-3)
     assert cuda.metrics["test"] == pytest.approx(cpu.metrics["test"], abs=0.005)
+
+
+@pytest.mark.parametrize("case", test_presets.NETWORKS)
+def test_the_whole_family_agrees_with_the_cpu(tmp_path, case):
+    dataset, settings = planted_dataset(tmp_path), test_presets.config_of(case).flat() | {"train.epochs": 1}
+    runs = (
+        narm_dist.train(dataset, tmp_path / on, settings=settings | {"train.device": on})
+        for on in ("cpu", "cuda")
+    )
+    cpu, cuda = (narm_dist.load(run, "cpu").scorer for run in runs)
+    assert_near(*([getattr(scorer, "network", scorer).table.shard] for scorer in (cuda, cpu)), 5e-3)
 
 
 @pytest.mark.parametrize(("workers", "zero_stage"), [(1, 2), (2, 0)], ids=["nccl", "two workers"])

@@ -40,7 +40,10 @@ OUTPUT_EMBEDDINGS = {"loss.kind": "cosine", "model": {"cosine_scale": 12, "decod
 VARIANTS = {
     "two layers, BPR-max": ("gru4rec", {"model.layers": 2, "loss.kind": "bpr-max", "train.zero_stage": 1}),
     "user state at every click": ("hgru4rec", {"model.user_state": "all", "train.accumulation": 2}),
-    "residual, shared": ("parallel-rnn", {"train.subnets": "residual", "model.subnets": "shared"}),
+    "residual, shared, TOP1": (
+        "parallel-rnn",
+        {"train.subnets": "residual", "model.subnets": "shared", "loss": {"kind": "top1", "tanh": True}},
+    ),
     "alternating, interaction": (
         "parallel-rnn",
         {"train": {"subnets": "alternating", "zero_stage": 2}, "model.subnets": "interaction"},
