@@ -31,7 +31,7 @@ SETS = {
     "globo": ("", ""),
 }
 GOALS = {"diginetica": (56.0, 20.3), "yoochoose-1-64": (72.8, 32.7)}
-GRU4REC, SHORT_EPOCHS = (52.90, 18.15), 1
+GRU4REC, SHORT_EPOCHS = (52.90, 18.15), 2
 BASELINES = ("pop", "s-pop", "item-knn", "session-knn", "session-knn-recency")
 FORMS = ("weighted", "switching", "cascading")
 ABLATIONS: dict[str, dict[str, Any]] = {

@@ -12,6 +12,8 @@ from narm_dist.data.histories import every_prefix, futures
 from narm_dist.data.sessions import Sessions, offsets_of, runs
 from narm_dist.records import Histories, Reading
 
+MOST_REPLAYED = 32  # clicks, since a step lasts as long as its longest history
+
 
 class Recipe(NamedTuple):
     reading: Reading
@@ -46,8 +48,7 @@ class Piece(NamedTuple):
 
 
 def training_columns(reading: Reading) -> list[str]:
-    """A lane carries a user's earlier sessions in its state, so it needs to know only whose each session is."""
-    return ["user_id" if column == "earlier" else column for column in reading.columns]
+    return reading.columns + ["user_id"] * bool(reading.earlier_sessions)
 
 
 def load_piece(piece: Piece) -> Histories:
@@ -57,6 +58,11 @@ def load_piece(piece: Piece) -> Histories:
     )
     block = read_block(piece.block, training_columns(reading))
     order, returning = _shuffled(block, generator)
+    if "earlier" in block.column_names:
+        # Held-out sessions lie apart from their user's earlier ones. A lane reads those when it takes the user up.
+        firsts = block["earlier"].take(pa.array(np.arange(len(block)), mask=returning))
+        block = block.drop_columns("earlier").append_column("earlier", firsts)
+        reading = reading._replace(history=min(reading.history, MOST_REPLAYED))
     sessions = Sessions.from_batch(block).take(order)
     dropped = generator.random(len(sessions.clicks)) < click_dropout if click_dropout else None
     # Half-overlapping windows: a long session costs at most twice as much per target as a short one.
@@ -66,20 +72,20 @@ def load_piece(piece: Piece) -> Histories:
         histories = histories._replace(future=futures(sessions, reading.history, stride))
     if in_lanes:
         follows = np.ones(histories.size, bool)
-        follows[offsets_of(sessions.lengths - 1)[:-1]] = returning
+        follows[offsets_of(sessions.lengths - 1)[:-1]] = returning[order]
         return _in_lanes(histories, follows, piece).part(piece.taken, histories.size)
     return histories.part(piece.start + piece.taken, piece.stop)
 
 
 def _shuffled(block: pa.RecordBatch, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """An order of the sessions, and which in it go on from the one before. A user's stay together, in order."""
+    """An order of the sessions, and which go on from the one before. A user's stay together, in order."""
     returning = np.zeros(len(block), bool)
     if "user_id" not in block.column_names:
         return generator.permutation(len(block)), returning
     users = block["user_id"]
     returning[1:] = pc.equal(users[1:], users[:-1]).fill_null(False).to_numpy(zero_copy_only=False)
     order = generator.permutation(len(block) + 1)[np.cumsum(~returning)].argsort(kind="stable")
-    return order, returning[order]
+    return order, returning
 
 
 def _in_lanes(histories: Histories, follows: np.ndarray, piece: Piece) -> Histories:

@@ -1,10 +1,13 @@
 from collections import Counter
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from narm_dist.data.dataset import Block
 from narm_dist.data.pieces import Recipe, load_piece
 from narm_dist.data.plan import EpochPlan
 from narm_dist.errors import NarmError
@@ -75,3 +78,15 @@ def test_a_block_that_changed_on_disk_is_refused(tmp_path_factory):
     (block,) = numbered(tmp_path_factory, [3, 4], 10)[1].blocks("train")
     with pytest.raises(NarmError, match="has changed since it was prepared"):
         steps_of(EpochPlan([block._replace(targets=6)], 8, (0,), PREFIXES))
+
+
+def test_a_lane_reads_a_held_out_users_earlier_sessions_once(tmp_path):
+    rows = {
+        "items": [[5, 6, 7], [8, 9]],
+        "user_id": ["a", "a"],
+        "earlier": [[[1, 2], [3, 4]], [[3, 4], [5, 6, 7]]],
+    }
+    pq.write_table(pa.table(rows), path := str(tmp_path / "block.parquet"))
+    recipe = Recipe(Reading(50, earlier_sessions=2), in_lanes=True)
+    steps = steps_of(EpochPlan([Block(path, 0, 3)], 1, (0,), recipe))
+    assert steps == [[([1, 2, 3, 4, 5], 6)], [([6], 7)], [([7, 8], 9)]]

@@ -40,7 +40,7 @@ def dataset(tmp_path_factory):
 def what_moves(case, settings, dataset, folder, columns, depth):
     """For each turn of each epoch's second step, the parts that it changes. Also returns the learner."""
     short = {"train": {"epochs": 2, "lead_epochs": 1, "catch_up": 0}}
-    config = config_of(case).changed(short | settings)
+    config = config_of(case).changed(short).changed(settings)
     config = config.changed({"loss.kind": config.loss.kind.replace("auto", "sampled")})
     learner, moved = start_learner(config, dataset, ALONE, TorchEngine), []
 
