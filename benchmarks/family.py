@@ -1,4 +1,4 @@
-"""The GRU4Rec family's table in docs/results.md: each variant beside the plain model that it should improve.
+"""The GRU4Rec family's table in docs/family-results.md: each variant beside the plain model that it should improve.
 
 python -m benchmarks.family --data FOLDER --runs FOLDER [--only PART...] [--sets SET...]
 
@@ -36,7 +36,7 @@ OFFICIAL, OVER_RECBOLE, TIMED_STEPS = (52.90, 18.15), 42, 48
 # To keep the whole table within an hour. Models that are compared have the same epochs.
 SHORT = {"train.epochs": 3, "train.catch_up": 1, "evaluation.every_epochs": 3}
 NARROW = SHORT | {"train.epochs": 2, "model": {"embedding": 48, "hidden": 48, "feature_width": 64}}
-AT_ONCE = NARROW | {"train.subnets": "simultaneous"}
+IN_TURNS = NARROW | {"train.subnets": "interleaved"}
 TOP1 = {
     "loss": {"kind": "top1", "tanh": True, "in_batch": False, "popularity_power": 0.3},
     "train": {"adagrad_start": 1e-10, "learning_rate": 0.02},
@@ -47,18 +47,18 @@ VARIANTS: dict[str, Variants] = {
     "diginetica": {
         "gru4rec": ("gru4rec", {"evaluation.every_epochs": 5}),
         **{
-            form: ("parallel-rnn", AT_ONCE | {"model.subnets": form})
+            form: ("parallel-rnn", NARROW | {"model.subnets": form})
             for form in ("id", "features", "concatenated", "parallel")
         },
         **{
-            f"{form}-top1": ("parallel-rnn", AT_ONCE | TOP1 | {"model.subnets": form})
+            f"{form}-top1": ("parallel-rnn", NARROW | TOP1 | {"model.subnets": form})
             for form in ("id", "features")
         },
         **{
             way: ("parallel-rnn", NARROW | {"train.subnets": way})
             for way in ("alternating", "residual", "interleaved")
         },
-        **{form: ("parallel-rnn", NARROW | {"model.subnets": form}) for form in ("shared", "interaction")},
+        **{form: ("parallel-rnn", IN_TURNS | {"model.subnets": form}) for form in ("shared", "interaction")},
     },
     "globo": {
         "gru4rec": ("gru4rec", SHORT),

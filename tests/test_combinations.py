@@ -23,7 +23,7 @@ from tests.support.datasets import chain_sessions, write_log
         ("hgru4rec", "model.earlier_sessions=0", "1 or more"),
         ("hgru4rec", "baseline.kind=pop hybrid.form=weighted", "neither users nor features"),
         ("parallel-rnn", "model.decoder=bilinear", "output weights of its own"),
-        ("parallel-rnn", "model.subnets=concatenated", "needs two subnets"),
+        ("parallel-rnn", "model.subnets=concatenated train.subnets=alternating", "needs two subnets"),
         ("improved-gru4rec", "loss.kind=cosine", "ranked by that cosine alone"),
         ("improved-gru4rec", "loss.kind=full loss.teacher=0.2", "needs loss.kind=sampled"),
         ("item-knn", "model.dwell_seconds=75", "are for networks"),

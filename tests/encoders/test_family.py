@@ -30,18 +30,17 @@ from tests.support.scorers import ALONE
 
 ITEMS = 90
 SIZES = {"embedding": 6, "hidden": 6, "feature_width": 4, "embedding_dropout": 0, "hidden_dropout": 0}
-AT_ONCE = {"train.subnets": "simultaneous"}
 IN_LANES = {
     "gru": ("gru4rec", {}),
     "three layers, separate outputs": ("gru4rec", {"model": {"layers": 3, "decoder": "fully-connected"}}),
     "dwell": ("gru4rec-dwell", {}),
     "init": ("hgru4rec", {}),
     "all, with dwell": ("hgru4rec", {"model": {"user_state": "all", "dwell_seconds": 75}}),
-    "two subnets in turns": ("parallel-rnn", {"model.layers": 2}),
+    "two subnets in turns": ("parallel-rnn", {"model.layers": 2, "train.subnets": "interleaved"}),
 }
 CASES = IN_LANES | {
     **{
-        form: ("parallel-rnn", AT_ONCE | {"model.subnets": form})
+        form: ("parallel-rnn", {"model.subnets": form})
         for form in ("id", "features", "concatenated", "shared", "interaction")
     },
     "output embeddings": ("improved-gru4rec", {"model": {"decoder": "bilinear", "cosine_scale": 3}}),

@@ -50,7 +50,7 @@ VARIANTS = {
     ),
     "features only, full softmax": (
         "parallel-rnn",
-        {"train.subnets": "simultaneous", "model.subnets": "features", "loss.kind": "full"},
+        {"model.subnets": "features", "loss.kind": "full"},
     ),
     "teacher": ("improved-gru4rec", {"loss.teacher": 0.2, "train": {"pretrain": False, "recent": 1}}),
     "output embeddings": (
