@@ -32,7 +32,7 @@ triton.runtime.driver.set_active(
 windows = ragged_windows([5, 3], 4, torch.device("cpu"))
 for dtype, width in ((torch.bfloat16, 100), (torch.float32, 50)):
     inputs = torch.ones(len(windows.span), 8, dtype=dtype)
-    states = Recurrence.apply(inputs, *torch.nn.GRU(8, width).parameters(), windows, gru)
+    states = Recurrence.apply(inputs, *torch.nn.GRU(8, width).parameters(), windows, None, gru)
     weights = Energies.apply(torch.stack([states] * 2, 1), torch.ones(width), windows.span, 4, attention)
     Pool.apply(weights, states, windows.span, attention).sum().backward()
     rows, vectors = torch.zeros(8, dtype=torch.int32), torch.ones(8, width)

@@ -7,7 +7,7 @@ from narm_dist.data.histories import every_prefix
 from narm_dist.data.sessions import Sessions
 from narm_dist.data.windows import lay_out
 from narm_dist.parallel.transfer import upload
-from narm_dist.records import Reading
+from narm_dist.records import Histories, Reading
 
 
 def sessions_of(lists):
@@ -23,10 +23,12 @@ def histories_as_lists(histories):
 
 
 def ragged_windows(lengths, history, device, positions=0):
-    """With context-only positions wherever a session is longer than `history`."""
+    """With context-only positions wherever a session is longer than `history`, and in between, as under dwell time."""
     histories = every_prefix(
         sessions_of([[0] * length for length in lengths]), Reading(history), (history + 1) // 2
     )
+    asked = np.arange(histories.size) % 3 != 1
+    histories = Histories(histories.clicks, histories.end[asked], histories.span[asked])
     return upload(lay_out(histories, positions=positions), device)
 
 

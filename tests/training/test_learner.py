@@ -35,6 +35,7 @@ SMALL = {
     "train.batch_size": 36,
     "train.precision": "fp32",
     "train.epochs": 1,
+    "train.catch_up": 2,
 }
 CLIPPED = {"train.clip": 0.1}
 CASES = {
