@@ -61,7 +61,7 @@ train:
   schedule: linear        # the rates fall to zero over the epochs, and again over the catch-up; or constant
   clip: 5                 # largest gradient norm, encoder and table together; 0 for no clipping
   device: auto            # cpu, cuda, or auto: cuda where there is one
-  precision: auto         # fp32, bf16, or auto: bf16 on a GPU that has it
+  precision: auto         # fp32, bf16, or auto: bf16 where it is the faster
   accumulation: 1         # split each step into this many passes: same result, less memory
   zero_stage: 0           # DeepSpeed's ZeRO stage for the encoder, with --workers: 0, 1 or 2
 

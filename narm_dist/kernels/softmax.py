@@ -1,5 +1,6 @@
 """The softmax normaliser of queries over items, with its gradients, without holding all the scores."""
 
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from narm_dist.kernels import fast_kernels
 
 LOWEST = -1e30  # stands for no score; unlike -inf, it can be subtracted from itself
-CHUNK_BYTES = 16 << 20  # scores stay in the processor's cache between the three products that use them
+CHUNK_BYTES = 24 << 20  # of scores. From 32 MiB on, glibc would map fresh pages for them at every step
 SMALLEST_CHUNK = 64  # queries; a chunk's scores are then about as large as the items' own gradient
 
 
@@ -54,19 +55,14 @@ def plain_exponentiate(scores: Tensor, sample: Sample | None) -> tuple[Tensor, T
     return peaks, powers.sum(1)
 
 
-def chunk_size(softmax: Softmax) -> int:
+def chunk_size(softmax: Softmax, largest: int = sys.maxsize) -> int:
     """How many queries to score at a time. Chunks are even, with no short last one."""
     count, budget = len(softmax.queries), CHUNK_BYTES if softmax.queries.is_cpu else 64 * CHUNK_BYTES
-    most = max(
-        SMALLEST_CHUNK, budget // (softmax.dtype.itemsize * (softmax.most_items or len(softmax.items)))
-    )
-    return -(-count // -(-count // most))
+    fitting = budget // (softmax.dtype.itemsize * (softmax.most_items or len(softmax.items)))
+    return -(-count // -(-count // min(max(SMALLEST_CHUNK, fitting), largest)))
 
 
-def in_chunks(
-    softmax: Softmax,
-    exponentiate: Callable[[Tensor, Sample | None], tuple[Tensor, Tensor]] = plain_exponentiate,
-) -> Gradients:
+def in_chunks(softmax: Softmax) -> Gradients:
     """A few queries at a time, so that each score is computed once and serves both gradients."""
     queries, items, weights, complete, dtype, sample, _ = softmax
     chunk = chunk_size(softmax)
@@ -77,7 +73,9 @@ def in_chunks(
         part = slice(start, start + chunk)
         some = queries[part]
         scores = torch.mm(some.to(dtype), columns, out=buffer[: len(some)])
-        peaks, sums = exponentiate(scores, sample and sample._replace(target_rows=sample.target_rows[part]))
+        peaks, sums = plain_exponentiate(
+            scores, sample and sample._replace(target_rows=sample.target_rows[part])
+        )
         normalisers[part] = complete(peaks + sums.log(), part)
         # The scores are left unnormalised: scaling the small factors saves a pass over them.
         shares = (weights[part] * (peaks - normalisers[part]).exp())[:, None]

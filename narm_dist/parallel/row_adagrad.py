@@ -5,14 +5,15 @@ from torch import Tensor
 
 from narm_dist.kernels.row_update import RowGradient, summed_by_place, update_rows
 from narm_dist.kernels.rows import add_rows
+from narm_dist.parallel.allocation import large_empty
 from narm_dist.parallel.table import Table
 
 
 class RowAdagrad:
     def __init__(self, table: Table, start: float) -> None:
         self.table = table
-        self.accumulators = table.shard.new_full((len(table.shard),), start)
-        self._claims = table.shard.new_empty(len(table.shard), dtype=torch.int32)
+        self.accumulators = large_empty(table.group.device, len(table.shard)).fill_(start)
+        self._claims = large_empty(table.group.device, len(table.shard)).view(torch.int32)
 
     def collect(self) -> RowGradient:
         """Sums the gradients of everything read from the table since the last call."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from narm_dist.kernels.cpu.random import fill_uniform
 from narm_dist.kernels.rows import take_rows
 from narm_dist.kernels.top_k import Best, merge_top_k, no_best, sort_best
+from narm_dist.parallel.allocation import large_empty
 from narm_dist.parallel.group import Exchange, Group
 from narm_dist.parallel.routing import distinct_by_owner
 from narm_dist.records import Route
@@ -21,7 +22,7 @@ DEVICE_SLAB_BYTES = 2 << 30
 class Table:
     def __init__(self, items: int, width: int, group: Group) -> None:
         self.items, self.width, self.group = items, width, group
-        self.shard = torch.empty(self.rows_below(items), width, device=group.device)
+        self.shard = large_empty(group.device, self.rows_below(items), width)
         # What this step has read with gradients on; the row optimizer collects and clears them.
         self.read_rows: list[tuple[Tensor, Tensor]] = []
         self.read_shard: Tensor | None = None

@@ -16,6 +16,7 @@ from narm_dist.data.item_features import ItemFeatures
 from narm_dist.data.popularity import Popularity
 from narm_dist.errors import Stopped
 from narm_dist.events import Report, Workers, note
+from narm_dist.parallel.allocation import keep_freed_memory
 from narm_dist.parallel.group import Group
 from narm_dist.runtime.results import Results
 from narm_dist.runtime.run_folder import RunFolder
@@ -98,6 +99,7 @@ def work(
 def start_learner(
     config: Config, dataset: Dataset, group: Group, make_engine: MakeEngine, last: Checkpoint | None = None
 ) -> Learner:
+    keep_freed_memory()
     popularity, model = Popularity.of(dataset, config.loss.popularity_power), config.model
     features = ItemFeatures(dataset, model.feature_width) if model.reads_features else None
     weights, rows = last.encoder_weights() if last else None, features.rows if features else 0

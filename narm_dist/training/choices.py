@@ -49,7 +49,7 @@ def choose(
     settle("train.batch_size", batch_size, f"for {targets:,} targets")
     negatives = _power_of_two(items // ITEMS_PER_NEGATIVE, *NEGATIVES[hardware.kind])
     settle("loss.negatives", negatives, f"for {items:,} items, if the loss is sampled")
-    if hardware.kind == "cuda" and hardware.has_bf16:
+    if hardware.has_bf16:
         settle("train.precision", "bf16", f"{hardware.name} has fast bf16")
     settle("train.precision", "fp32", f"the default on {hardware.name}")
     if config.loss.kind == "auto":

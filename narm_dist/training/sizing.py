@@ -9,6 +9,7 @@ import torch
 from narm_dist.config import Config
 from narm_dist.encoders import build_for_training
 from narm_dist.errors import NarmError
+from narm_dist.kernels.cpu.products import HAS_BF16
 
 SNAPSHOT_BYTES = 512 << 20  # the most of its shard that a CPU worker copies, to train on while it is written
 
@@ -27,9 +28,8 @@ class Hardware(NamedTuple):
     @classmethod
     def of(cls, device: torch.device) -> "Hardware":
         if device.type == "cpu":
-            has_bf16 = torch.cpu._is_avx512_bf16_supported()
-            rates = {"fp32": 1e11, "bf16": 3e11 if has_bf16 else 1e10}
-            return cls("cpu", "the CPU", psutil.virtual_memory().total, rates, 2e-3, 5e-6, has_bf16)
+            rates = {"fp32": 1.5e11, "bf16": 3e11 if HAS_BF16 else 1.5e11}
+            return cls("cpu", "the CPU", psutil.virtual_memory().total, rates, 2e-3, 5e-6, HAS_BF16)
         card = torch.cuda.get_device_properties(device)
         rate = card.multi_processor_count * (2.4e12 if card.major >= 9 else 1.2e12)
         return cls(

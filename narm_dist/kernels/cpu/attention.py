@@ -1,4 +1,7 @@
-"""Attention over ragged windows, visiting only the pairs that exist."""
+"""Attention over ragged windows, visiting only the pairs that exist.
+
+Inside the kernels, position p has the projections 2p, for when it is the latest click, and 2p + 1.
+"""
 
 from typing import Any
 
@@ -9,25 +12,27 @@ from torch import Tensor
 
 from narm_dist.kernels.cpu.elementary import f32, sigmoid
 from narm_dist.kernels.cpu.launch import inlined, launch, parallel
+from narm_dist.kernels.cpu.vectors import LANES, add_to, dot, load, store, summed, zeros
 
 Array = np.ndarray
 PART = 64  # positions in one unit of work; fixed, so that sums do not depend on the thread count
 
 
 def energies(projections: Tensor, vector: Tensor, span: Tensor, out: Tensor) -> None:
-    launch(_energies, projections, vector, span, out)
+    launch(_energies, projections.flatten(0, 1), vector[None], span, out)
 
 
 def energies_backward(
     d_out: Tensor, projections: Tensor, vector: Tensor, span: Tensor, d_projections: Tensor
 ) -> Tensor:
     d_vector = torch.zeros(-(-len(span) // PART), len(vector))
-    launch(_energies_backward, d_out, projections, vector, span, d_projections.zero_(), d_vector)
+    rows, d_rows = projections.flatten(0, 1), d_projections.zero_().view(-1, len(vector))
+    launch(_energies_backward, d_out, rows, vector[None], span, d_rows, d_vector)
     return d_vector.sum(0)
 
 
 def pool(weights: Tensor, values: Tensor, span: Tensor, out: Tensor) -> None:
-    launch(_pool, weights, values, span, out.zero_())
+    launch(_pool, weights, values, span, out)
 
 
 def pool_backward(
@@ -47,45 +52,50 @@ def _boundary(span: Array, part: Any) -> int:
     return boundary
 
 
+@inlined
+def _gate(projections: Array, p: int, k: int, j: int) -> Any:
+    return sigmoid(load(projections, 2 * p, j) + load(projections, 2 * (p - k) + 1, j))
+
+
 @parallel
 def _energies(projections: Array, vector: Array, span: Array, out: Array) -> None:
     for index in prange(len(span)):
         p = np.int64(index)
         for k in range(span[p]):
-            total = f32(0)
-            for j in range(len(vector)):
-                total += vector[j] * sigmoid(projections[p, 0, j] + projections[p - k, 1, j])
-            out[p, k] = total
+            total = zeros()
+            for j in range(0, vector.shape[1], LANES):
+                total = total + load(vector, 0, j) * _gate(projections, p, k, j)
+            out[p, k] = summed(total)
 
 
 @parallel
 def _energies_backward(
     d_out: Array, projections: Array, vector: Array, span: Array, d_projections: Array, d_vector: Array
 ) -> None:
-    for part in prange(len(d_vector)):
-        gate = np.empty(len(vector), f32)
-        for p in range(_boundary(span, np.int64(part)), _boundary(span, np.int64(part) + 1)):
-            for k in range(span[p]):
-                d_energy = d_out[p, k]
-                for j in range(len(vector)):
-                    gate[j] = sigmoid(projections[p, 0, j] + projections[p - k, 1, j])
-                for j in range(len(vector)):
-                    d_vector[part, j] += d_energy * gate[j]
-                    gate[j] *= d_energy * vector[j] * (f32(1) - gate[j])
-                for j in range(len(vector)):
-                    d_projections[p, 0, j] += gate[j]
-                for j in range(len(vector)):
-                    d_projections[p - k, 1, j] += gate[j]
+    for index in prange(len(d_vector)):
+        part = np.int64(index)
+        for p in range(_boundary(span, part), _boundary(span, part + 1)):
+            for j in range(0, vector.shape[1], LANES):
+                d_now, d_own, own = zeros(), zeros(), load(vector, 0, j)
+                for k in range(span[p]):
+                    gate = _gate(projections, p, k, j)
+                    weighted = d_out[p, k] * gate
+                    d_sum = weighted * own * (f32(1) - gate)
+                    d_now, d_own = d_now + d_sum, d_own + weighted
+                    add_to(d_projections, 2 * (p - k) + 1, j, d_sum)
+                store(d_projections, 2 * p, j, d_now)
+                add_to(d_vector, part, j, d_own)
 
 
 @parallel
 def _pool(weights: Array, values: Array, span: Array, out: Array) -> None:
     for index in prange(len(span)):
         p = np.int64(index)
-        for k in range(span[p]):
-            weight = weights[p, k]
-            for j in range(values.shape[1]):
-                out[p, j] += weight * values[p - k, j]
+        for j in range(0, values.shape[1], LANES):
+            total = zeros()
+            for k in range(span[p]):
+                total = total + weights[p, k] * load(values, p - k, j)
+            store(out, p, j, total)
 
 
 @parallel
@@ -95,8 +105,6 @@ def _pool_backward(
     for part in prange(-(-len(span) // PART)):
         for p in range(_boundary(span, np.int64(part)), _boundary(span, np.int64(part) + 1)):
             for k in range(span[p]):
-                weight, total = weights[p, k], f32(0)
-                for j in range(values.shape[1]):
-                    total += d_out[p, j] * values[p - k, j]
-                    d_values[p - k, j] += weight * d_out[p, j]
-                d_weights[p, k] = total
+                d_weights[p, k] = dot(d_out, p, values, p - k)
+                for j in range(0, values.shape[1], LANES):
+                    add_to(d_values, p - k, j, weights[p, k] * load(d_out, p, j))

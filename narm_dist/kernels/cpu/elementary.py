@@ -1,50 +1,55 @@
-"""exp, log, sigmoid and bit casts in forms that LLVM can vectorise. It cannot do that with the C library's exp."""
+"""exp, log and sigmoid, for fp32 numbers and for vectors. LLVM can vectorise these, unlike the C library's."""
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
-from narm_dist.kernels.cpu.launch import inlined, intrinsic
+from narm_dist.kernels.cpu.launch import inlined
+from narm_dist.kernels.cpu.vectors import FLOATS, LANES, call, lanewise, words_like
 
 f32 = np.float32
 EXP_LIMIT = 60  # far beyond what fp32 sums can see, and it keeps slow subnormal numbers out of later products
 
 
-@intrinsic
-def float_of_bits(_: Any, bits: Any) -> Any:
-    return types.float32(types.int32), lambda _, builder, __, values: builder.bitcast(
-        values[0], ir.FloatType()
-    )
-
-
-@intrinsic
-def bits_of_float(_: Any, value: Any) -> Any:
-    return types.int32(types.float32), lambda _, builder, __, values: builder.bitcast(
-        values[0], ir.IntType(32)
-    )
-
-
-@intrinsic
-def larger(_: Any, first: Any, second: Any) -> Any:
+@lanewise
+def larger(builder: Any, first: Any, second: Any) -> Any:
     """Unlike `max`, one instruction with no branch. It gives `second` if either is NaN."""
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
 
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *values), *values)
 
-    return types.float32(types.float32, types.float32), generate
+@lanewise
+def smaller(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", first, second), first, second)
+
+
+@lanewise
+def unless_same(builder: Any, value: Any, first: Any, second: Any) -> Any:
+    """`value`, or 0 where the other two have the same bits."""
+    first, second = (builder.bitcast(operand, words_like(value)) for operand in (first, second))
+    return builder.select(builder.icmp_signed("==", first, second), value.type(None), value)
+
+
+@lanewise
+def _rounded(builder: Any, x: Any) -> Any:
+    return call(builder, f"llvm.rint.{f'v{LANES}' * (x.type == FLOATS)}f32", x.type, x)
+
+
+@lanewise
+def _two_to(builder: Any, whole: Any) -> Any:
+    words = words_like(whole)
+    exponent = builder.add(builder.fptosi(whole, words), words(127))
+    return builder.bitcast(builder.shl(exponent, words(23)), whole.type)
 
 
 @inlined
-def exp(x: np.float32) -> np.float32:
+def exp(x: Any) -> Any:
     """2^n * 2^r with |r| <= 1/2, and a fitted polynomial for 2^r. The relative error is under 4e-6."""
-    x = -larger(f32(-EXP_LIMIT), -larger(f32(-EXP_LIMIT), x)) * f32(1.4426950408889634)
-    n = np.rint(x)
+    x = smaller(f32(EXP_LIMIT), larger(f32(-EXP_LIMIT), x)) * f32(1.4426950408889634)
+    n = _rounded(x)
     r = x - n
     series = f32(0.055508935) + r * (f32(0.009671744) + r * f32(0.001321870))
     series = f32(1) + r * (f32(0.693146855) + r * (f32(0.240222373) + r * series))
-    return series * float_of_bits(np.int32((np.int32(n) + 127) << 23))
+    return series * _two_to(n)
 
 
 @inlined
@@ -56,10 +61,10 @@ def log_one_plus(x: np.float32) -> np.float32:
 
 
 @inlined
-def sigmoid(x: np.float32) -> np.float32:
-    return f32(1) / (f32(1) + exp(-x))
+def sigmoid(x: Any) -> Any:
+    return f32(1) / (f32(1) + exp(f32(0) - x))
 
 
 @inlined
-def tanh(x: np.float32) -> np.float32:
+def tanh(x: Any) -> Any:
     return f32(2) * sigmoid(f32(2) * x) - f32(1)

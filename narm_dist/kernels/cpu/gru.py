@@ -1,4 +1,7 @@
-"""The GRU's recurrence. A thread walks six windows of similar length together, to reuse each weight it loads."""
+"""The GRU's recurrence. A thread walks six windows of similar length together, to reuse each weight it loads.
+
+Inside the kernels every array is H wide: a position has three rows of inputs, and four of gates.
+"""
 
 import numpy as np
 import torch
@@ -7,7 +10,8 @@ from torch import Tensor
 
 from narm_dist.kernels.cpu.elementary import f32, sigmoid, tanh
 from narm_dist.kernels.cpu.launch import launch, parallel, routine, threads
-from narm_dist.kernels.cpu.products import ROWS, add_product, padded
+from narm_dist.kernels.cpu.products import ROWS, multiply, padded
+from narm_dist.kernels.cpu.vectors import LANES, aligned_zeros, load, store
 from narm_dist.records import Windows
 
 Array = np.ndarray
@@ -25,8 +29,8 @@ def forward(
     gates: Tensor,
     first: Tensor = _ZERO_STATES,
 ) -> None:
-    thirds = projected.unflatten(1, (3, -1)), padded(weight.T), bias.view(3, -1)
-    launch(_forward, *thirds, windows.starts, windows.lengths, first, states, previous, gates, threads())
+    x, bias, gates = (tensor.view(-1, weight.shape[1]) for tensor in (projected, bias, gates))
+    launch(_forward, x, padded(weight.T), bias, *windows[:2], first, states, previous, gates, threads())
 
 
 def backward(
@@ -38,53 +42,8 @@ def backward(
     d_projected: Tensor,
     d_recurrent: Tensor,
 ) -> None:
-    results = d_projected.unflatten(1, (3, -1)), d_recurrent.unflatten(1, (3, -1))
-    launch(
-        _backward,
-        d_states,
-        padded(weight),
-        windows.starts,
-        windows.lengths,
-        previous,
-        gates,
-        *results,
-        threads(),
-    )
-
-
-@routine
-def _cell(x: Array, product: Array, bias: Array, state: Array, new: Array, old: Array, gates: Array) -> None:
-    hidden = len(new)
-    for gate in range(2):
-        for j in range(hidden):
-            gates[gate, j] = sigmoid(x[gate, j] + product[gate * hidden + j] + bias[gate, j])
-    for j in range(hidden):
-        old[j], gates[3, j] = state[j], product[2 * hidden + j] + bias[2, j]
-    for j in range(hidden):
-        gates[2, j] = tanh(x[2, j] + gates[0, j] * gates[3, j])
-    for j in range(hidden):
-        new[j] = state[j] = gates[2, j] + gates[1, j] * (old[j] - gates[2, j])
-
-
-@routine
-def _cell_backward(
-    d_state: Array, old: Array, gates: Array, d_x: Array, d_product: Array, flat: Array
-) -> None:
-    """Leaves in `d_state` what reaches the old state directly, and in `flat` a copy of `d_product`."""
-    hidden = len(old)
-    for j in range(hidden):
-        d_x[2, j] = d_state[j] * (f32(1) - gates[1, j]) * (f32(1) - gates[2, j] * gates[2, j])
-    for j in range(hidden):
-        d_x[1, j] = d_state[j] * (old[j] - gates[2, j]) * gates[1, j] * (f32(1) - gates[1, j])
-    for j in range(hidden):
-        d_x[0, j] = d_x[2, j] * gates[3, j] * gates[0, j] * (f32(1) - gates[0, j])
-    for j in range(hidden):
-        d_state[j] *= gates[1, j]
-    for gate in range(3):
-        for j in range(hidden):
-            flat[gate * hidden + j] = d_product[gate, j] = d_x[gate, j] * (
-                gates[0, j] if gate == 2 else f32(1)
-            )
+    by_gate = (tensor.view(-1, weight.shape[1]) for tensor in (gates, d_projected, d_recurrent))
+    launch(_backward, d_states, padded(weight), *windows[:2], previous, *by_gate, threads())
 
 
 @routine
@@ -100,20 +59,35 @@ def _forward_share(
     gates: Array,
     share: range,
 ) -> None:
-    state, product = np.empty((ROWS, len(weight)), f32), np.empty((ROWS, weight.shape[1]), f32)
+    hidden = len(weight)
+    state, product = aligned_zeros(ROWS, hidden, f32), aligned_zeros(ROWS, weight.shape[1], f32)
     for first in share:
         state.fill(0)
-        for lane, given in enumerate(first_states[first : first + ROWS]):
-            for j in range(len(given)):
-                state[lane, j] = given[j]
+        product.fill(0)
+        for lane in range(min(ROWS, len(first_states) - first)):
+            for j in range(0, hidden, LANES):
+                store(state, lane, j, load(first_states, first + lane, j))
         for step in range(lengths[first]):
-            product.fill(0)
             if step > 0 or len(first_states):
-                add_product(product, state, weight)
+                multiply(product, state, weight, False)
             for lane in range(min(ROWS, len(starts) - first)):
-                if step < lengths[first + lane]:
-                    p = starts[first + lane] + step
-                    _cell(x[p], product[lane], bias, state[lane], states[p], previous[p], gates[p])
+                p = starts[first + lane] + step
+                for j in range(0, hidden if step < lengths[first + lane] else 0, LANES):
+                    reset = sigmoid(load(x, 3 * p, j) + load(product, lane, j) + load(bias, 0, j))
+                    update = sigmoid(
+                        load(x, 3 * p + 1, j) + load(product, lane, hidden + j) + load(bias, 1, j)
+                    )
+                    old, carried = (
+                        load(state, lane, j),
+                        load(product, lane, 2 * hidden + j) + load(bias, 2, j),
+                    )
+                    candidate = tanh(load(x, 3 * p + 2, j) + reset * carried)
+                    new = candidate + update * (old - candidate)
+                    store(state, lane, j, new)
+                    store(states, p, j, new)
+                    store(previous, p, j, old)
+                    for gate, value in enumerate((reset, update, candidate, carried)):
+                        store(gates, 4 * p + gate, j, value)
 
 
 @routine
@@ -128,19 +102,28 @@ def _backward_share(
     d_product: Array,
     share: range,
 ) -> None:
-    d_state, flat = np.empty((ROWS, weight.shape[1]), f32), np.empty((ROWS, len(weight)), f32)
+    hidden, one = d_states.shape[1], f32(1)
+    d_state, latest = aligned_zeros(ROWS, weight.shape[1], f32), aligned_zeros(3 * ROWS, hidden, f32)
     for first in share:
         d_state.fill(0)
-        flat.fill(0)
+        latest.fill(0)
         for step in range(lengths[first] - 1, -1, -1):
             for lane in range(min(ROWS, len(starts) - first)):
-                if step < lengths[first + lane]:
-                    p = starts[first + lane] + step
-                    for j in range(d_states.shape[1]):
-                        d_state[lane, j] += d_states[p, j]
-                    _cell_backward(d_state[lane], previous[p], gates[p], d_x[p], d_product[p], flat[lane])
+                p = starts[first + lane] + step
+                for j in range(0, hidden if step < lengths[first + lane] else 0, LANES):
+                    reset, update = load(gates, 4 * p, j), load(gates, 4 * p + 1, j)
+                    candidate, carried = load(gates, 4 * p + 2, j), load(gates, 4 * p + 3, j)
+                    d_new = load(d_state, lane, j) + load(d_states, p, j)
+                    d_candidate = d_new * (one - update) * (one - candidate * candidate)
+                    d_update = d_new * (load(previous, p, j) - candidate) * update * (one - update)
+                    d_reset = d_candidate * carried * reset * (one - reset)
+                    store(d_state, lane, j, d_new * update)
+                    for gate, value in enumerate((d_reset, d_update, d_candidate)):
+                        store(d_x, 3 * p + gate, j, value)
+                        store(d_product, 3 * p + gate, j, through := value * reset if gate == 2 else value)
+                        store(latest, 3 * lane + gate, j, through)
             if step > 0:
-                add_product(d_state, flat, weight)
+                multiply(d_state, latest.reshape(ROWS, 3 * hidden), weight, True)
 
 
 @parallel

@@ -1,5 +1,6 @@
 """Compiles Numba kernels, and runs them on tensors with as many threads as torch uses."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ intrinsic: Any = extending.intrinsic  # its own annotations count the typing con
 _threads = torch.get_num_threads()
 _MOST_THREADS = numba.get_num_threads()
 torch.set_num_threads(_threads)
+_told = threading.local()  # Numba has a count for each thread, and is slow to set it
 
 
 def threads() -> int:
@@ -26,5 +28,9 @@ def threads() -> int:
 
 
 def launch(kernel: Callable[..., Any], *arguments: Any) -> None:
-    numba.set_num_threads(threads())
-    kernel(*[value.detach().numpy() if isinstance(value, torch.Tensor) else value for value in arguments])
+    if getattr(_told, "threads", None) != (count := threads()):
+        numba.set_num_threads(count)
+        _told.threads = count
+    with torch.no_grad():
+        arrays = [value.numpy() if isinstance(value, torch.Tensor) else value for value in arguments]
+    kernel(*arrays)

@@ -1,73 +1,100 @@
 """A matrix product for use inside compiled loops, on operands that are already in the cache.
 
-A BLAS call packs its operands and clears its result first, which at our sizes costs as much as the product. Numba
-cannot keep a block of sums in vector registers by itself, so that one loop is given to LLVM directly.
+A BLAS call packs its operands and clears its result first, which at our sizes costs as much as the product.
+
+Operands are fp32, or, if HAS_BF16, int32 words that each hold a pair of bf16 numbers. The product of two such words is the sum of
+their halves' products, so any pairing along the shared axis will do if both operands have it.
 """
 
 from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from torch import Tensor
 
-from narm_dist.kernels.cpu.launch import intrinsic, routine
+from narm_dist.kernels.cpu.launch import inlined, intrinsic
+from narm_dist.kernels.cpu.vectors import FEATURES, FLOATS, LANES, WORDS, call, lanewise, pointer, repeated
 
-# The block of sums fills twelve vector registers, under AVX-512 as under AVX2.
-ROWS, COLUMNS = 6, 32 if binding.get_host_cpu_features().get("avx512f") else 16
-_VECTOR = ir.VectorType(ir.FloatType(), COLUMNS)
-
-
-def padded(matrix: Tensor) -> Tensor:
-    """A contiguous copy that `add_product` can take on its right."""
-    return torch.nn.functional.pad(matrix, (0, -matrix.shape[-1] % COLUMNS)).contiguous()
+ROWS, COLUMNS = 6, 2 * LANES  # the block of sums fills twelve vector registers
+# Processors with AMX put their bf16 speed there, and not into the instruction for pairs.
+HAS_BF16 = bool(FEATURES.get("avx512bf16") and not FEATURES.get("amx-bf16"))
 
 
-@intrinsic
-def _add_block(_: Any, out: Any, left: Any, right: Any, row: Any, column: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kinds, (first_row, first_column) = signature.args[:3], arguments[3:]
-        arrays = [
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(kinds, arguments, strict=False)
-        ]
+def padded(matrix: Tensor, multiple: int = LANES) -> Tensor:
+    """A contiguous copy that a product can take on its right."""
+    return torch.nn.functional.pad(matrix, (0, -matrix.shape[-1] % multiple)).contiguous()
 
-        def address(operand: int, i: Any, j: Any) -> Any:
-            return cgutils.get_item_pointer(context, builder, kinds[operand], arrays[operand], [i, j])
 
-        def vector_at(operand: int, i: Any) -> Any:
-            return builder.bitcast(address(operand, i, first_column), _VECTOR.as_pointer())
+@lanewise
+def paired(builder: Any, low: Any, high: Any) -> Any:
+    """Both vectors rounded to bf16, in one."""
+    low, high = (builder.add(builder.bitcast(half, WORDS), WORDS(1 << 15)) for half in (low, high))
+    return builder.bitcast(
+        builder.or_(builder.lshr(low, WORDS(16)), builder.and_(high, WORDS(-1 << 16))), FLOATS
+    )
+
+
+def _multiply_add(builder: Any, in_pairs: bool, total: Any, *factors: Any) -> Any:
+    if not in_pairs:
+        return builder.fadd(total, builder.fmul(*factors, flags=["contract"]), flags=["contract"])
+    words = (builder.bitcast(factor, WORDS) for factor in factors)
+    return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, total, *words)
+
+
+def _block(vectors: int) -> Any:
+    """ROWS rows of the product, for so many vectors of columns."""
+
+    def generate(context: Any, builder: Any, kinds: Any, values: Any) -> None:
+        row, column, adds = values[3:]
+        height, depth = cgutils.unpack_tuple(
+            builder, context.make_array(kinds.args[1])(context, builder, values[1]).shape
+        )
+
+        def element(operand: int, i: Any, j: Any) -> Any:
+            return pointer(context, builder, kinds.args[operand], values[operand], i, j)
+
+        def vectors_of(operand: int, i: Any) -> list[Any]:
+            columns = (builder.add(column, column.type(n * LANES)) for n in range(vectors))
+            return [builder.bitcast(element(operand, i, j), FLOATS.as_pointer()) for j in columns]
 
         # Rows past the end repeat the last one, and so store the same sums again.
-        height, depth = cgutils.unpack_tuple(builder, arrays[1].shape)
-        last, rows = (
-            builder.sub(height, height.type(1)),
-            [builder.add(first_row, height.type(n)) for n in range(ROWS)],
-        )
+        last, rows = builder.sub(height, height.type(1)), [builder.add(row, row.type(n)) for n in range(ROWS)]
         rows = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in rows]
-        sums = [cgutils.alloca_once_value(builder, builder.load(vector_at(0, i), align=4)) for i in rows]
-        everywhere = ir.VectorType(ir.IntType(32), COLUMNS)(None)
+        results = [result for i in rows for result in vectors_of(0, i)]
+        sums = [cgutils.alloca_once_value(builder, FLOATS(None)) for _ in results]
+        with builder.if_then(adds):
+            for total, result in zip(sums, results, strict=True):
+                builder.store(builder.load(result, align=4), total)
         with cgutils.for_range(builder, depth) as loop:
-            factors = builder.load(vector_at(2, loop.index), align=4)
-            for i, total in zip(rows, sums, strict=True):
-                value = builder.insert_element(
-                    _VECTOR(None), builder.load(address(1, i, loop.index)), depth.type(0)
-                )
-                product = builder.fmul(
-                    builder.shuffle_vector(value, value, everywhere), factors, flags=["contract"]
-                )
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        for i, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), vector_at(0, i), align=4)
+            rights = [builder.load(at, align=4) for at in vectors_of(2, loop.index)]
+            lefts = (repeated(builder, builder.load(element(1, i, loop.index))) for i in rows)
+            for total, factors in zip(
+                sums, ((left, right) for left in lefts for right in rights), strict=True
+            ):
+                in_pairs = kinds.args[1].dtype == types.int32
+                builder.store(_multiply_add(builder, in_pairs, builder.load(total), *factors), total)
+        for total, result in zip(sums, results, strict=True):
+            builder.store(builder.load(total), result, align=4)
 
-    return types.none(out, left, right, types.intp, types.intp), generate
+    return intrinsic(
+        lambda _, out, left, right, row, column, adds: (
+            types.none(out, left, right, types.intp, types.intp, types.boolean),
+            generate,
+        )
+    )
 
 
-@routine
-def add_product(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    """out += left @ right, in fp32. `out` and `right` are contiguous, and a multiple of COLUMNS wide."""
-    for column in range(0, right.shape[1], COLUMNS):
+_wide_block, _narrow_block = _block(2), _block(1)
+
+
+@inlined
+def multiply(out: np.ndarray, left: np.ndarray, right: np.ndarray, adds: bool) -> None:
+    """out = left @ right, or += if it `adds`. `out` is fp32; it and `right` are a multiple of LANES wide."""
+    width = right.shape[1]
+    for column in range(0, width - LANES, COLUMNS):
         for row in range(0, len(left), ROWS):
-            _add_block(out, left, right, row, column)
+            _wide_block(out, left, right, row, column, adds)
+    for row in range(0, len(left) if width % COLUMNS else 0, ROWS):
+        _narrow_block(out, left, right, row, width - LANES, adds)

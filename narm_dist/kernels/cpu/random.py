@@ -14,11 +14,10 @@ def fill_uniform(values: Tensor, rows: range, seed: int, bound: float) -> None:
     launch(_fill_uniform, values, rows.start, rows.step, seed, bound)
 
 
-def dropout_mask(shape: torch.Size, share: float, seed: int) -> Tensor:
-    """Zero for about `share` of the elements, and 1 / (1 - share) for the rest."""
-    mask = torch.empty(shape)
-    launch(_fill_mask, mask.view(-1), share, seed)
-    return mask
+def dropped(values: Tensor, share: float, seed: int) -> Tensor:
+    """Zero for about `share` of the elements, and the rest over 1 - share."""
+    launch(_drop, values.contiguous().view(-1), share, seed, (out := torch.empty(values.shape)).view(-1))
+    return out
 
 
 @parallel
@@ -31,10 +30,10 @@ def _fill_uniform(values: np.ndarray, first: int, step: int, seed: int, bound: f
 
 
 @serial
-def _fill_mask(mask: np.ndarray, share: float, seed: int) -> None:
-    words = np.empty(len(mask) // 4 + 1, u64)
+def _drop(values: np.ndarray, share: float, seed: int, out: np.ndarray) -> None:
+    words = np.empty(len(out) // 4 + 1, u64)
     for at in range(len(words)):
         words[at] = mix(u64(seed + at))
     draws, threshold, kept = words.view(np.uint16), np.uint16(share * 65536), np.float32(1 / (1 - share))
-    for at in range(len(mask)):
-        mask[at] = kept if draws[at] >= threshold else np.float32(0)
+    for at in range(len(out)):
+        out[at] = values[at] * (kept if draws[at] >= threshold else np.float32(0))

@@ -1,7 +1,8 @@
-"""The softmax and its gradients in fp32.
+"""The softmax and its gradients.
 
-Each thread takes tiles of items, and does all that it can with a tile while that is in its own cache. Scores are
-[items, queries], so that every loop over queries vectorises.
+Each thread takes tiles of items, and lets a tile meet one panel of COLUMNS queries at a time, in its nearest cache.
+The first pass finds exp(score) and the queries' gradients. The second, once the normalisers are known, finds the
+items'. Operands that are int32 hold pairs of bf16, as in `products`.
 """
 
 import numpy as np
@@ -9,52 +10,56 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from narm_dist.kernels.cpu import softmax_bf16
-from narm_dist.kernels.cpu.elementary import exp, f32
-from narm_dist.kernels.cpu.launch import launch, parallel, routine, threads
-from narm_dist.kernels.cpu.products import COLUMNS, add_product, padded
-from narm_dist.kernels.softmax import (
-    LOWEST,
-    Gradients,
-    Sample,
-    Softmax,
-    chunk_size,
-    in_chunks,
-    plain_exponentiate,
-)
+from narm_dist.kernels.cpu.elementary import exp, f32, unless_same
+from narm_dist.kernels.cpu.launch import inlined, launch, parallel, routine, threads
+from narm_dist.kernels.cpu.products import COLUMNS, HAS_BF16, multiply, paired
+from narm_dist.kernels.cpu.vectors import LANES, aligned_zeros, load, store
+from narm_dist.kernels.softmax import LOWEST, Gradients, Sample, Softmax, chunk_size, plain_exponentiate
 
 Array = np.ndarray
-TILE = 48  # items
-LARGEST_CHUNK = 256  # queries
+TILE = 96  # items
+LARGEST_CHUNK = 512  # queries
 SAFE_SUMS = 1e-12, 1e20  # between these, no term that matters can have met the limits of `exp`
 
 
 def softmax_gradients(softmax: Softmax) -> Gradients:
-    if softmax.dtype != torch.float32:
-        return in_chunks(softmax, softmax_bf16.exponentiate)
-    queries, items, weights, complete, _, sample, _ = softmax
-    items, sample = items.contiguous(), sample or _no_sample(len(queries), len(items))
-    chunk = -(-min(chunk_size(softmax), LARGEST_CHUNK) // COLUMNS) * COLUMNS
-    normalisers, d_queries, d_items = (
-        torch.empty_like(weights),
-        torch.empty_like(queries),
-        torch.zeros_like(items),
-    )
-    buffer = torch.empty(len(items) * chunk)
+    queries, items, weights, complete, dtype, sample, _ = softmax
+    dtype = dtype if HAS_BF16 else torch.float32  # which is then the faster
+    queries, items, width = queries.contiguous(), items.contiguous(), items.shape[1]
+    sample = sample or _no_sample(len(queries), len(items))
+    chunk = -(-chunk_size(softmax, LARGEST_CHUNK) // COLUMNS) * COLUMNS
+    normalisers, d_queries, d_items = map(torch.empty_like, (weights, queries, items))
+    words = (torch.float32, COLUMNS) if dtype == torch.float32 else (torch.int32, LANES)
+    powers = torch.empty(-(-len(items) // TILE), chunk // COLUMNS, TILE, words[1], dtype=words[0])
+
+    def first_pass(part: slice, peaks: Tensor) -> Tensor:
+        """Fills `powers` with exp(score - peak), and `d_queries` with the items weighted by them. Gives their sums."""
+        by_thread = torch.empty(threads(), -(-len(peaks) // COLUMNS), width + 1, COLUMNS)
+        own = sample.bias, sample.item_rows, sample.target_rows[None, part], peaks[None]
+        launch(
+            _score,
+            items,
+            queries[part],
+            *own,
+            powers,
+            by_thread,
+            d_queries[part],
+            sums := torch.empty_like(peaks),
+        )
+        return sums
+
     for start in range(0, len(queries), chunk):
         part = slice(start, start + chunk)
-        some, own = queries[part], sample._replace(target_rows=sample.target_rows[part])
         # Trained scores are small enough to exponentiate as they are, which saves the search for their peak.
-        peaks = torch.zeros(len(some))
-        powers, sums = _powers(some, items, own, peaks, buffer)
-        if not SAFE_SUMS[0] < sums.min().item() <= sums.max().item() < SAFE_SUMS[1]:
-            peaks = plain_exponentiate(some @ items.T, own)[0]
-            powers, sums = _powers(some, items, own, peaks, buffer)
+        sums = first_pass(part, peaks := torch.zeros_like(weights[part]))
+        least, most = sums.aminmax()
+        if not SAFE_SUMS[0] < least.item() <= most.item() < SAFE_SUMS[1]:
+            scores = queries[part].to(dtype).float() @ items.to(dtype).float().T
+            peaks = plain_exponentiate(scores, sample._replace(target_rows=sample.target_rows[part]))[0]
+            sums = first_pass(part, peaks)
         normalisers[part] = complete(peaks + sums.log(), part)
-        shares = (weights[part] * (peaks - normalisers[part]).exp())[:, None]
-        by_thread = torch.zeros(threads(), items.shape[1], powers.shape[1])
-        launch(_differentiate, items, padded(shares * some), powers, d_items, by_thread)
-        d_queries[part] = shares * by_thread.sum(0).T[: len(some)]
+        shares = weights[part] * (peaks - normalisers[part]).exp()
+        launch(_differentiate, queries[part], shares, powers, d_queries[part], d_items, start > 0, threads())
     return normalisers, d_queries, lambda: d_items
 
 
@@ -64,76 +69,111 @@ def _no_sample(count: int, items: int) -> Sample:
     )
 
 
-def _powers(
-    queries: Tensor, items: Tensor, sample: Sample, peaks: Tensor, buffer: Tensor
-) -> tuple[Tensor, Tensor]:
-    """exp(score - peak), with columns of padding, and each query's sum."""
-    columns = padded(queries.T)
-    powers = buffer[: len(items) * columns.shape[1]].view(len(items), columns.shape[1])
-    by_thread = torch.zeros(threads(), columns.shape[1])
-    launch(
-        _score,
-        items,
-        columns,
-        sample.bias,
-        sample.item_rows,
-        padded(sample.target_rows),
-        padded(peaks),
-        powers,
-        by_thread,
-    )
-    return powers, by_thread.sum(0)[: len(queries)]
+@inlined
+def _share(thread: int, count: int, tiles: int) -> range:
+    """This thread's tiles. They are the same in both passes, so it finds its powers again."""
+    return range(thread * tiles // count, (thread + 1) * tiles // count)
+
+
+@inlined
+def _whole_vectors(width: int) -> int:
+    return -(-width // LANES) * LANES
 
 
 @routine
-def _share(thread: int, count: int, items: int) -> range:
-    """Where this thread's tiles start. It is the same in both passes, so it finds its scores again."""
-    tiles = -(-items // TILE)
-    return range(thread * tiles // count * TILE, (thread + 1) * tiles // count * TILE, TILE)
+def _pack(rows: Array, out: Array, down: int, across: int) -> None:
+    """Copies `rows`, pairing each element with the one so far down and across, if at all. Missing rows are zeros."""
+    for i in range(len(out)):
+        for j in range(0, out.shape[1], LANES):
+            low = load(rows, i, j if i < len(rows) else rows.shape[1])
+            high = load(rows, i + down, j + across if i + down < len(rows) else rows.shape[1])
+            store(out, i, j, paired(low, high) if down or across else low)
 
 
 @routine
 def _score_tiles(
     items: Array,
-    queries: Array,
+    panels: Array,
     bias: Array,
     item_rows: Array,
     target_rows: Array,
     peaks: Array,
     powers: Array,
-    sums: Array,
+    results: Array,
     share: range,
 ) -> None:
-    scores, total = np.empty((TILE, len(sums)), f32), np.zeros(len(sums), f32)
-    for start in share:
-        some, their_powers = items[start : start + TILE], powers[start : start + TILE]
+    """`results` has for each panel the weighted items, and then a row of sums."""
+    width, depth, in_pairs = items.shape[1], panels.shape[1], powers.shape[3] < COLUMNS
+    rows = aligned_zeros(TILE, _whole_vectors(depth), powers.dtype)
+    columns = aligned_zeros(TILE // 2, _whole_vectors(width), powers.dtype) if in_pairs else rows
+    scores, pairs = aligned_zeros(TILE, COLUMNS, f32), aligned_zeros(TILE // 2, COLUMNS, powers.dtype)
+    shifts, own_rows = np.empty(TILE, f32), np.zeros(TILE, np.int32)
+    results.fill(0)
+    for tile in share:
+        some = items[tile * TILE : (tile + 1) * TILE]
+        _pack(some, rows, 0, depth * in_pairs)
+        if in_pairs:
+            _pack(some, columns, TILE // 2, 0)
+        shifts.fill(LOWEST)
         for i in range(len(some)):
-            shift, row = bias[start + i], item_rows[start + i]
-            for t in range(len(total)):
-                scores[i, t] = f32(LOWEST) if target_rows[t] == row else shift
-        add_product(scores, some, queries)
-        for i in range(len(some)):
-            for t in range(len(total)):
-                power = exp(scores[i, t] - peaks[t])
-                their_powers[i, t], total[t] = power, total[t] + power
-    for t in range(len(total)):
-        sums[t] = total[t]
+            shifts[i], own_rows[i] = bias[tile * TILE + i], item_rows[tile * TILE + i]
+        for panel in range(len(results)):
+            multiply(scores, rows[:, :depth], panels[panel], False)
+            kept, result, first = powers[tile, panel], results[panel], panel * COLUMNS
+            for j in (0, LANES):
+                targets, peak, total = (
+                    load(target_rows, 0, first + j),
+                    load(peaks, 0, first + j),
+                    load(result, width, j),
+                )
+                for i in range(TILE):
+                    power = unless_same(exp(load(scores, i, j) + shifts[i] - peak), targets, own_rows[i])
+                    total = total + power
+                    if in_pairs:
+                        store(scores, i, j, power)
+                    else:
+                        store(kept, i, j, power)
+                store(result, width, j, total)
+            for i in range(TILE // 2 if in_pairs else 0):
+                a, b, c, d = (
+                    load(scores, i, 0),
+                    load(scores, i, LANES),
+                    load(scores, i + TILE // 2, 0),
+                    load(scores, i + TILE // 2, LANES),
+                )
+                store(kept, i, 0, paired(a, b))
+                store(kept, i + TILE // 2, 0, paired(c, d))
+                store(pairs, i, 0, paired(a, c))
+                store(pairs, i, LANES, paired(b, d))
+            multiply(result, columns.T[:width], pairs if in_pairs else kept, True)
 
 
 @routine
-def _differentiate_tiles(
-    items: Array, queries: Array, powers: Array, d_items: Array, d_queries: Array, share: range
-) -> None:
-    d_tile = np.empty((TILE, queries.shape[1]), f32)
-    for start in share:
-        own = slice(start, start + TILE)
-        some, their_powers, their_gradient = items[own], powers[own], d_items[own]
-        d_tile.fill(0)
-        add_product(d_tile, their_powers[:, : len(queries)], queries)
-        add_product(d_queries, some.T, their_powers)
-        for i in range(len(some)):
-            for j in range(some.shape[1]):
-                their_gradient[i, j] += d_tile[i, j]
+def _panels(queries: Array, powers: Array) -> Array:
+    """[panels, depth, COLUMNS]: the queries on their side."""
+    count, in_pairs = -(-len(queries) // COLUMNS), powers.shape[3] < COLUMNS
+    depth = (queries.shape[1] + in_pairs) // (1 + in_pairs)
+    rows = aligned_zeros(COLUMNS, _whole_vectors(depth), powers.dtype)
+    panels = aligned_zeros(count * depth, COLUMNS, powers.dtype).reshape(count, depth, COLUMNS)
+    for panel in range(count):
+        _pack(queries[panel * COLUMNS : (panel + 1) * COLUMNS], rows, 0, depth * in_pairs)
+        for j in range(depth):
+            for t in range(COLUMNS):
+                panels[panel, j, t] = rows[t, j]
+    return panels
+
+
+@routine
+def _join(by_thread: Array, panel: int, d_queries: Array, sums: Array) -> None:
+    total = by_thread[0, panel]
+    for thread in range(1, len(by_thread)):
+        for j in range(len(total)):
+            for t in range(COLUMNS):
+                total[j, t] += by_thread[thread, panel, j, t]
+    for t in range(panel * COLUMNS, min(len(sums), (panel + 1) * COLUMNS)):
+        sums[t] = total[-1, t % COLUMNS]
+        for j in range(len(total) - 1):
+            d_queries[t, j] = total[j, t % COLUMNS]
 
 
 @parallel
@@ -145,15 +185,48 @@ def _score(
     target_rows: Array,
     peaks: Array,
     powers: Array,
+    by_thread: Array,
+    d_queries: Array,
     sums: Array,
 ) -> None:
-    for thread in prange(len(sums)):
-        share = _share(np.int64(thread), len(sums), len(items))
-        _score_tiles(items, queries, bias, item_rows, target_rows, peaks, powers, sums[thread], share)
+    for thread in prange(len(by_thread)):
+        share, panels = _share(np.int64(thread), len(by_thread), len(powers)), _panels(queries, powers)
+        _score_tiles(items, panels, bias, item_rows, target_rows, peaks, powers, by_thread[thread], share)
+    for panel in prange(by_thread.shape[1]):
+        _join(by_thread, np.int64(panel), d_queries, sums)
+
+
+@routine
+def _differentiate_tiles(
+    queries: Array, shares: Array, powers: Array, d_items: Array, adds: bool, share: range
+) -> None:
+    count, depth, width = -(-len(queries) // COLUMNS), powers.shape[3], _whole_vectors(queries.shape[1])
+    panels = aligned_zeros(count * depth, width, powers.dtype).reshape(count, depth, width)
+    scaled, d_tile = aligned_zeros(COLUMNS, width, f32), aligned_zeros(TILE, width, f32)
+    for panel in range(count):
+        first, size = panel * COLUMNS, min(COLUMNS, len(queries) - panel * COLUMNS)
+        for t in range(size):
+            for j in range(0, width, LANES):
+                store(scaled, t, j, load(queries, first + t, j) * shares[first + t])
+        _pack(scaled[:size], panels[panel], COLUMNS - depth, 0)
+    for tile in share:
+        for panel in range(count):
+            multiply(d_tile, powers[tile, panel], panels[panel], panel > 0)
+        own = d_items[tile * TILE : (tile + 1) * TILE]
+        for i in range(len(own)):
+            for j in range(0, width, LANES):
+                store(own, i, j, load(d_tile, i, j) + load(own, i, j if adds else width))
 
 
 @parallel
-def _differentiate(items: Array, queries: Array, powers: Array, d_items: Array, d_queries: Array) -> None:
-    for thread in prange(len(d_queries)):
-        share = _share(np.int64(thread), len(d_queries), len(items))
-        _differentiate_tiles(items, queries, powers, d_items, d_queries[thread], share)
+def _differentiate(
+    queries: Array, shares: Array, powers: Array, d_queries: Array, d_items: Array, adds: bool, count: int
+) -> None:
+    """`shares` turn powers into weighted chances."""
+    for thread in prange(count):
+        _differentiate_tiles(
+            queries, shares, powers, d_items, adds, _share(np.int64(thread), count, len(powers))
+        )
+    for t in prange(len(shares)):
+        for j in range(0, d_queries.shape[1], LANES):
+            store(d_queries, t, j, load(d_queries, t, j) * shares[t])

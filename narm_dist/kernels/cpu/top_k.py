@@ -5,7 +5,7 @@ from numba import prange
 from torch import Tensor
 
 from narm_dist.kernels.cpu.launch import inlined, launch, parallel, routine, threads
-from narm_dist.kernels.cpu.products import COLUMNS, ROWS, add_product
+from narm_dist.kernels.cpu.products import COLUMNS, ROWS, multiply
 from narm_dist.kernels.top_k import Best
 
 Array = np.ndarray
@@ -65,8 +65,7 @@ def _sweep(queries: Array, items: Array, first_row: int, row_step: int, scores: 
                 panel[j, i] = items[start + i, j]
         for first in range(0, len(queries), ROWS):
             some = queries[first : first + ROWS]
-            tile.fill(0)
-            add_product(tile, some, panel)
+            multiply(tile, some, panel, False)
             for lane in range(len(some)):
                 t, beaten = first + lane, np.int32(0)
                 for i in range(RUN):
