@@ -22,8 +22,10 @@ from benchmarks.generated import generate
 from benchmarks.measuring import Scoreboard, product_rate, seconds_each, standard_split, steady_speed
 from benchmarks.usual_narm import usual_speed
 from narm_dist.config import Config, load_config
+from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset
 from narm_dist.data.popularity import Popularity
+from narm_dist.evaluation.metrics import evaluate
 from narm_dist.events import ignore
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.routing import distinct_by_owner
@@ -138,7 +140,9 @@ class Benchmark:
 
     def show_evaluation(self, loop: Loop, at_least: float | None = None) -> None:
         scored = []
-        seconds = seconds_each(lambda: scored.append(loop.measure("test", "train")), 1)
+        seconds = seconds_each(
+            lambda: scored.append(evaluate(loop.scorer("train"), read_split(loop.dataset, "test"), [20])), 1
+        )
         rate = 2 * scored[-1]["cases"] * loop.learner.table.shard.numel() / seconds
         self.board.show("  test Recall@20", 100 * scored[-1]["recall@20"])
         self.board.show("  exact evaluation: cases/s", scored[-1]["cases"] / seconds)

@@ -90,6 +90,8 @@ checkpoint:
 evaluation:
   cutoffs: [5, 10, 20]    # each k of Recall@k, MRR@k and NDCG@k
   every_epochs: 1         # between validations; the last epoch always has one
+  validation_cases: auto  # a larger split is sampled down to about this many; auto keeps validation under a tenth
+                          # of the run. The test split is always scored whole
   best_by: ndcg           # or recall or mrr, at the largest cutoff: the model goes on from the best epoch
 
 recovery:

@@ -147,6 +147,7 @@ class CheckpointConfig(Section):
 class EvaluationConfig(Section):
     cutoffs: Annotated[list[Annotated[int, Field(ge=1, le=MAX_K)]], Field(min_length=1)]
     every_epochs: Annotated[int, Field(ge=1)]
+    validation_cases: Annotated[int, Field(ge=1)] | Literal["auto"]
     best_by: Literal["ndcg", "recall", "mrr"]
 
 

@@ -1,7 +1,9 @@
 """Reads a prepared data set, a row group at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from upath import UPath
@@ -39,7 +41,20 @@ def read_ids(path: UPath) -> pa.Array:
 
 
 def read_split(
-    dataset: Dataset, split: Split, rank: int = 0, workers: int = 1, columns: Sequence[str] = ("items",)
+    dataset: Dataset,
+    split: Split,
+    rank: int = 0,
+    workers: int = 1,
+    columns: Sequence[str] = ("items",),
+    cases: float = math.inf,
 ) -> Iterator[Sessions]:
-    """One worker's share of the split's sessions, a block at a time."""
-    return (Sessions.from_batch(read_block(block, columns)) for block in dataset.blocks(split)[rank::workers])
+    """One worker's share of the split's sessions, a block at a time.
+
+    Of a split with more than `cases` targets it gives a sample of about that many, which is always the same.
+    """
+    for number, block in list(enumerate(dataset.blocks(split)))[rank::workers]:
+        sessions, share = Sessions.from_batch(read_block(block, columns)), cases / dataset.targets(split)
+        if share < 1:
+            order = np.random.default_rng(number).permutation(len(sessions.lengths))
+            sessions = sessions.take(order[: math.ceil(share * len(order))])
+        yield sessions

@@ -22,7 +22,9 @@ class Narm(Encoder):
         self.gru = nn.GRU(config.embedding, config.hidden)
         if self.attends:
             self.projections = nn.Linear(config.hidden, 2 * config.hidden, bias=False)  # A1 above A2
-            self.vector = nn.Parameter(torch.empty(config.hidden).uniform_(-1, 1) / config.hidden**0.5)
+            self.vector = nn.Parameter(
+                torch.empty(config.hidden).uniform_(-(bound := config.hidden**-0.5), bound)
+            )
             self.recency = nn.Parameter(torch.zeros(config.history)) if config.recency else None
         self.decoder = Decoder(config, context)
         self.repeats = (

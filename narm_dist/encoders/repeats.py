@@ -47,7 +47,7 @@ class RepeatHead(nn.Module):
         super().__init__()
         self.marks = nn.Parameter(torch.zeros(history, embedding))  # tell the GRU that a click is a return
         self.projections = nn.Linear(hidden, 2 * WIDTH)
-        self.vector = nn.Parameter(torch.empty(WIDTH).uniform_(-2, 2) / WIDTH**0.5)
+        self.vector = nn.Parameter(torch.empty(WIDTH).uniform_(-2 / WIDTH**0.5, 2 / WIDTH**0.5))
         self.recency = nn.Parameter(torch.zeros(history))
         # From the context, the pull of: any repeat, the last click, the one before it, a high score, a high
         # count, and the item that followed the last click's item the time before.

@@ -77,7 +77,8 @@ class Group:
 
     def norm(self, own: Tensor) -> Tensor:
         """Of a vector whose parts on the workers have the given norms."""
-        return own if self.size == 1 else self.sum(own.square()).sqrt_()
+        # One round of messages, where gloo's sum takes several.
+        return own if self.size == 1 else torch.linalg.vector_norm(self.gather(own[None]))
 
     def logsumexp(self, tensor: Tensor) -> Tensor:
         """Elementwise, over workers."""

@@ -16,7 +16,7 @@ from narm_dist.parallel.routing import distinct_by_owner
 from narm_dist.records import Route
 
 HOST_SLAB_BYTES = 64 << 20  # work on the whole shard goes slab by slab, so that it needs no second copy
-DEVICE_SLAB_BYTES = 2 << 30
+SCORED_SLAB_BYTES = {"cpu": 8 << 20, "cuda": 2 << 30}
 
 
 class Table:
@@ -83,7 +83,7 @@ class Table:
         sizes = group.gather_counts(own)
         queries = group.gather(queries, sizes)
         best = no_best(len(queries), k, group.device)
-        for rows, slab in self.slabs(HOST_SLAB_BYTES if queries.is_cpu else DEVICE_SLAB_BYTES, limit):
+        for rows, slab in self.slabs(SCORED_SLAB_BYTES[group.device.type], limit):
             best = merge_top_k(best, queries, outputs(slab), rows) if len(queries) else best
         if group.size == 1:
             return best

@@ -4,12 +4,12 @@ Each worker runs a pipeline of its own, in the epoch plan's order. Ray Train's s
 would order them by worker count.
 """
 
-from collections import deque
+from bisect import bisect
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import pyarrow as pa
@@ -22,19 +22,21 @@ from narm_dist.errors import NarmError
 from narm_dist.records import Histories
 
 TASK_TARGETS = 2_000_000
+HEAD_START_TARGETS = 1_000_000
 BUFFER_BYTES = 512 << 20
 OWN = Histories._fields.index("future")  # the fields that are arrays
 
 
 def read_with_ray(pieces: Iterator[Piece], *, tasks: int) -> Generator[Histories, None, None]:
-    """The worker reads each stream's first piece itself, and trains on those while Ray Data takes seconds to start."""
+    """The worker reads its first pieces itself, and trains on those while Ray Data takes seconds to start."""
     listed = list(pieces)
-    first = len({piece.stream for piece in listed})
-    loaded = deque(load_piece(piece) for piece in listed[:first])
+    within = bisect(
+        list(accumulate(piece.stop - piece.start - piece.taken for piece in listed)), HEAD_START_TARGETS
+    )
+    first = max(len({piece.stream for piece in listed}), min(within, len(listed) // 2))
     with closing(_streamed(listed[first:], tasks)) as rest, ThreadPoolExecutor(1) as pool:
         starting = pool.submit(list, islice(rest, 1 if listed[first:] else 0))
-        while loaded:
-            yield loaded.popleft()
+        yield from map(load_piece, listed[:first])
         yield from starting.result()
         yield from rest
 

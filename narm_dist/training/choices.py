@@ -17,7 +17,8 @@ STEPS_PER_EPOCH = 512  # the fewest that an automatic batch size leaves, down to
 BATCH_SIZES = {"cpu": (128, 8192), "cuda": (128, 131072)}
 NEGATIVES = {"cpu": (1024, 4096), "cuda": (1024, 8192)}
 ITEMS_PER_NEGATIVE = 4
-CHEAP_EPOCH_SECONDS = 2.0
+CHEAP_EPOCH_SECONDS, CHEAP_VALIDATION_SECONDS = 2.0, 3.0
+VALIDATION_SHARE, FEWEST_CASES = 0.06, 1000  # of the epochs' time; and what a validation gets even so
 
 Chosen = dict[str, dict[str, Any]]  # by key: its value and the reason
 
@@ -54,6 +55,10 @@ def choose(
     settle("train.precision", "fp32", f"the default on {hardware.name}")
     if config.loss.kind == "auto":
         settle("loss.kind", *_loss(config, items, targets, hardware))
+    size, every = Size(config, items, hardware), config.evaluation.every_epochs
+    seconds = max(CHEAP_VALIDATION_SECONDS, VALIDATION_SHARE * every * size.epoch_seconds(targets))
+    cases = max(FEWEST_CASES, int(round(seconds / size.case_seconds(), -3)))
+    settle("evaluation.validation_cases", cases, f"at most, to keep it short among {items:,} items")
     return config, chosen | {key: earlier[key] for key in UNTUNED if key in earlier}
 
 

@@ -83,7 +83,7 @@ class Loop:
                 with closing(built_ahead(steps) if learner.group.routing else steps) as steps:
                     record = self.pass_over(epoch, steps, step)
                 if epoch.validates:
-                    record["validation"] = self.measure("validation", known_through="train")
+                    record["validation"] = self.validate()
                 at.finish_pass(record)
                 self.report(EpochEnd(kind="epoch", record=record))
 
@@ -172,13 +172,18 @@ class Loop:
         for key, choice in tuned.items():
             self.report(note(f"{key} = {choice['value']}: {choice['reason']}"))
         if index is not None:
-            record["hybrid_validation"] = self.measure("validation", "train", index)
+            record["hybrid_validation"] = self.validate(index)
 
-    def measure(self, split: Split, known_through: Split, index: Index | None = None) -> Metrics:
+    def validate(self, index: Index | None = None) -> Metrics:
         config, group = with_choices(self.config, self.checkpoints.chosen), self.learner.group
-        with self.stages(f"scoring {split}"):
-            scorer = assemble(config, self.scorer(known_through), index, group)
-            sessions = read_split(self.dataset, split, group.rank, group.size, scorer.reading.columns)
+        with self.stages("scoring validation"):
+            scorer, cases = (
+                assemble(config, self.scorer("train"), index, group),
+                int(config.evaluation.validation_cases),
+            )
+            sessions = read_split(
+                self.dataset, "validation", group.rank, group.size, scorer.reading.columns, cases
+            )
             return evaluate(scorer, sessions, config.evaluation.cutoffs, self.between)
 
     def between(self) -> None:

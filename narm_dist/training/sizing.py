@@ -112,6 +112,11 @@ class Size:
         _, query, weights = self.widths()
         return 6 * (weights + query * self.scored())
 
+    def case_seconds(self) -> float:
+        """To rank the catalogue for one query. A CPU screens it in bf16; a GPU often falls back to fp32."""
+        rate = self.hardware.rates["bf16" if self.hardware.kind == "cpu" else "fp32"]
+        return 2 * self.widths()[1] * self.items / rate + 2 * self.hardware.target_seconds
+
     def epoch_seconds(self, targets: int) -> float:
         """Leaves out the exchange between workers."""
         train, hardware = self.config.train, self.hardware

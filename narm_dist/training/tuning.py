@@ -1,14 +1,11 @@
 """The settings that validation data chooses once the epochs are over, before the catch-up learns from it."""
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Sequence
 
 from narm_dist.baselines import Index
 from narm_dist.config import Config
 from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset
-from narm_dist.data.sessions import Sessions
 from narm_dist.evaluation.assembly import UNTUNED, assemble
 from narm_dist.evaluation.cases import Between
 from narm_dist.evaluation.hybrid import Hybrid
@@ -27,24 +24,22 @@ def tune(
     config: Config, dataset: Dataset, network: NeuralScorer, index: Index | None, between: Between
 ) -> Chosen:
     """A collective. `network` and `index` know the train split alone."""
-    group, cases, chosen = network.group, dataset.targets("validation"), Chosen()
+    group, chosen = network.group, Chosen()
+    cases = min(dataset.targets("validation"), int(config.evaluation.validation_cases))
     metric = f"{config.evaluation.best_by}@{max(config.evaluation.cutoffs)}"
 
-    def sessions(share: float) -> Iterator[Sessions]:
-        for part in read_split(dataset, "validation", group.rank, group.size, network.reading.columns):
-            yield part.take(np.arange(round(share * len(part.lengths))))
-
     def choose(
-        key: str, scorer: NeuralScorer | Hybrid, values: Sequence[float], share: float, margin: float
+        key: str, scorer: NeuralScorer | Hybrid, values: Sequence[float], most: int, margin: float
     ) -> None:
         gain = gains(config.evaluation.cutoffs)[metric]
-        value = best_value(scorer, scorer.dial, values, sessions(share), gain, between, margin)
+        sessions = read_split(dataset, "validation", group.rank, group.size, network.reading.columns, most)
+        value = best_value(scorer, scorer.dial, values, sessions, gain, between, margin)
         within = f"within {margin:.0%} of " * bool(margin and value == values[0])
         chosen[key] = {"value": value, "reason": f"{within}the best {metric} on validation"}
 
     if config.model.repeats and config.model.repeat_bias == "auto" and cases >= FEWEST_CASES:
-        choose("model.repeat_bias", network, REPEAT_BIASES, min(1, ENOUGH_CASES / cases), MARGIN)
+        choose("model.repeat_bias", network, REPEAT_BIASES, min(cases, ENOUGH_CASES), MARGIN)
     scorer = assemble(with_choices(config, chosen), network, index, group)
     if isinstance(scorer, Hybrid) and config.hybrid.weight == "auto":
-        choose("hybrid.weight", scorer, WEIGHTS, 1, 0)
+        choose("hybrid.weight", scorer, WEIGHTS, cases, 0)
     return chosen

@@ -2,8 +2,8 @@
 
 A BLAS call packs its operands and clears its result first, which at our sizes costs as much as the product.
 
-Operands are fp32, or, if HAS_BF16, int32 words that each hold a pair of bf16 numbers. The product of two such words is the sum of
-their halves' products, so any pairing along the shared axis will do if both operands have it.
+Operands are fp32, or, if HAS_BF16, int32 words that each hold a pair of bf16 numbers. The product of two such
+words is the sum of their halves' products, so any pairing along the shared axis will do if both operands have it.
 """
 
 from typing import Any
@@ -14,8 +14,20 @@ from numba import types
 from numba.core import cgutils
 from torch import Tensor
 
-from narm_dist.kernels.cpu.launch import inlined, intrinsic
-from narm_dist.kernels.cpu.vectors import FEATURES, FLOATS, LANES, WORDS, call, lanewise, pointer, repeated
+from narm_dist.kernels.cpu.launch import inlined, intrinsic, routine
+from narm_dist.kernels.cpu.vectors import (
+    FEATURES,
+    FLOATS,
+    LANES,
+    WORDS,
+    aligned_zeros,
+    call,
+    lanewise,
+    load,
+    pointer,
+    repeated,
+    store,
+)
 
 ROWS, COLUMNS = 6, 2 * LANES  # the block of sums fills twelve vector registers
 # Processors with AMX put their bf16 speed there, and not into the instruction for pairs.
@@ -98,3 +110,37 @@ def multiply(out: np.ndarray, left: np.ndarray, right: np.ndarray, adds: bool) -
             _wide_block(out, left, right, row, column, adds)
     for row in range(0, len(left) if width % COLUMNS else 0, ROWS):
         _narrow_block(out, left, right, row, width - LANES, adds)
+
+
+@inlined
+def is_paired(dtype: Any) -> bool:
+    return bool(dtype.kind == "i")
+
+
+@inlined
+def whole_vectors(width: int) -> int:
+    return -(-width // LANES) * LANES
+
+
+@routine
+def pack(rows: np.ndarray, out: np.ndarray, down: int, across: int) -> None:
+    """Copies `rows`, pairing each element with the one so far down and across, if at all. Missing rows are zeros."""
+    for i in range(len(out)):
+        for j in range(0, out.shape[1], LANES):
+            low = load(rows, i, j if i < len(rows) else rows.shape[1])
+            high = load(rows, i + down, j + across if i + down < len(rows) else rows.shape[1])
+            store(out, i, j, paired(low, high) if down or across else low)
+
+
+@routine
+def in_panels(rows: np.ndarray, dtype: Any) -> np.ndarray:
+    """[panels, depth, COLUMNS]: rows on their side, for the right of a product. Pairs lie `depth` across."""
+    count, depth = -(-len(rows) // COLUMNS), -(-rows.shape[1] // (1 + is_paired(dtype)))
+    some = aligned_zeros(COLUMNS, whole_vectors(depth), dtype)
+    panels = aligned_zeros(count * depth, COLUMNS, dtype).reshape(count, depth, COLUMNS)
+    for panel in range(count):
+        pack(rows[panel * COLUMNS : (panel + 1) * COLUMNS], some, 0, depth * is_paired(dtype))
+        for j in range(depth):
+            for t in range(COLUMNS):
+                panels[panel, j, t] = some[t, j]
+    return panels

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from narm_dist.kernels.cpu.launch import serial
-from narm_dist.kernels.cpu.top_k import insert
+from narm_dist.kernels.cpu.top_k import ROUNDING, insert
+from narm_dist.kernels.cpu.vectors import dot
 
 Array = np.ndarray
 PANEL, DEPTH = 256, 8  # items, and elements of each, that one loop takes
-ROUNDING = 1e-4  # of fp32 sums, as a share of the two lengths' product; ample for 4,096 elements in practice
 
 
 class Screen(NamedTuple):
@@ -48,12 +48,8 @@ class Screen(NamedTuple):
 def _top_k(
     items: Array, panels: Array, steps: Array, errors: Array, query: Array, k: int
 ) -> tuple[Array, Array]:
-    scores, rows = np.full(k, -np.inf, np.float32), np.full(k, -1, np.int32)
-    padded, sums, exact = (
-        np.zeros(panels.shape[1], np.float32),
-        np.empty(PANEL, np.float32),
-        np.empty(1, np.float32),
-    )
+    scores, rows = np.full((1, k), -np.inf, np.float32), np.full((1, k), -1, np.int32)
+    padded, sums = np.zeros(panels.shape[1], np.float32), np.empty(PANEL, np.float32)
     padded[: len(query)] = query
     length = np.sqrt((query * query).sum())
     for number in range(len(panels)):
@@ -67,13 +63,10 @@ def _top_k(
                 sums[i] = total
         for i in range(PANEL):
             sums[i] = sums[i] * steps[number, i] + length * errors[number, i]
-        worst = scores[-1]
+        worst = scores[0, -1]
         for i in range(min(PANEL, len(items) - number * PANEL)):
             if not sums[i] <= worst:
-                row, total = number * PANEL + i, np.float32(0)
-                for j in range(len(query)):
-                    total += query[j] * items[row, j]
-                exact[0] = total
-                insert(exact, row, 1, scores, rows)
-                worst = scores[-1]
-    return scores, rows
+                row = number * PANEL + i
+                insert(dot(query.reshape(1, -1), 0, items, row), row, scores, rows, 0)
+                worst = scores[0, -1]
+    return scores[0], rows[0]

@@ -12,7 +12,16 @@ from torch import Tensor
 
 from narm_dist.kernels.cpu.elementary import exp, f32, unless_same
 from narm_dist.kernels.cpu.launch import inlined, launch, parallel, routine, threads
-from narm_dist.kernels.cpu.products import COLUMNS, HAS_BF16, multiply, paired
+from narm_dist.kernels.cpu.products import (
+    COLUMNS,
+    HAS_BF16,
+    in_panels,
+    is_paired,
+    multiply,
+    pack,
+    paired,
+    whole_vectors,
+)
 from narm_dist.kernels.cpu.vectors import LANES, aligned_zeros, load, store
 from narm_dist.kernels.softmax import LOWEST, Gradients, Sample, Softmax, chunk_size, plain_exponentiate
 
@@ -75,21 +84,6 @@ def _share(thread: int, count: int, tiles: int) -> range:
     return range(thread * tiles // count, (thread + 1) * tiles // count)
 
 
-@inlined
-def _whole_vectors(width: int) -> int:
-    return -(-width // LANES) * LANES
-
-
-@routine
-def _pack(rows: Array, out: Array, down: int, across: int) -> None:
-    """Copies `rows`, pairing each element with the one so far down and across, if at all. Missing rows are zeros."""
-    for i in range(len(out)):
-        for j in range(0, out.shape[1], LANES):
-            low = load(rows, i, j if i < len(rows) else rows.shape[1])
-            high = load(rows, i + down, j + across if i + down < len(rows) else rows.shape[1])
-            store(out, i, j, paired(low, high) if down or across else low)
-
-
 @routine
 def _score_tiles(
     items: Array,
@@ -103,17 +97,17 @@ def _score_tiles(
     share: range,
 ) -> None:
     """`results` has for each panel the weighted items, and then a row of sums."""
-    width, depth, in_pairs = items.shape[1], panels.shape[1], powers.shape[3] < COLUMNS
-    rows = aligned_zeros(TILE, _whole_vectors(depth), powers.dtype)
-    columns = aligned_zeros(TILE // 2, _whole_vectors(width), powers.dtype) if in_pairs else rows
+    width, depth, in_pairs = items.shape[1], panels.shape[1], is_paired(powers.dtype)
+    rows = aligned_zeros(TILE, whole_vectors(depth), powers.dtype)
+    columns = aligned_zeros(TILE // 2, whole_vectors(width), powers.dtype) if in_pairs else rows
     scores, pairs = aligned_zeros(TILE, COLUMNS, f32), aligned_zeros(TILE // 2, COLUMNS, powers.dtype)
     shifts, own_rows = np.empty(TILE, f32), np.zeros(TILE, np.int32)
     results.fill(0)
     for tile in share:
         some = items[tile * TILE : (tile + 1) * TILE]
-        _pack(some, rows, 0, depth * in_pairs)
+        pack(some, rows, 0, depth * in_pairs)
         if in_pairs:
-            _pack(some, columns, TILE // 2, 0)
+            pack(some, columns, TILE // 2, 0)
         shifts.fill(LOWEST)
         for i in range(len(some)):
             shifts[i], own_rows[i] = bias[tile * TILE + i], item_rows[tile * TILE + i]
@@ -149,21 +143,6 @@ def _score_tiles(
 
 
 @routine
-def _panels(queries: Array, powers: Array) -> Array:
-    """[panels, depth, COLUMNS]: the queries on their side."""
-    count, in_pairs = -(-len(queries) // COLUMNS), powers.shape[3] < COLUMNS
-    depth = (queries.shape[1] + in_pairs) // (1 + in_pairs)
-    rows = aligned_zeros(COLUMNS, _whole_vectors(depth), powers.dtype)
-    panels = aligned_zeros(count * depth, COLUMNS, powers.dtype).reshape(count, depth, COLUMNS)
-    for panel in range(count):
-        _pack(queries[panel * COLUMNS : (panel + 1) * COLUMNS], rows, 0, depth * in_pairs)
-        for j in range(depth):
-            for t in range(COLUMNS):
-                panels[panel, j, t] = rows[t, j]
-    return panels
-
-
-@routine
 def _join(by_thread: Array, panel: int, d_queries: Array, sums: Array) -> None:
     total = by_thread[0, panel]
     for thread in range(1, len(by_thread)):
@@ -190,7 +169,10 @@ def _score(
     sums: Array,
 ) -> None:
     for thread in prange(len(by_thread)):
-        share, panels = _share(np.int64(thread), len(by_thread), len(powers)), _panels(queries, powers)
+        share, panels = (
+            _share(np.int64(thread), len(by_thread), len(powers)),
+            in_panels(queries, powers.dtype),
+        )
         _score_tiles(items, panels, bias, item_rows, target_rows, peaks, powers, by_thread[thread], share)
     for panel in prange(by_thread.shape[1]):
         _join(by_thread, np.int64(panel), d_queries, sums)
@@ -200,7 +182,7 @@ def _score(
 def _differentiate_tiles(
     queries: Array, shares: Array, powers: Array, d_items: Array, adds: bool, share: range
 ) -> None:
-    count, depth, width = -(-len(queries) // COLUMNS), powers.shape[3], _whole_vectors(queries.shape[1])
+    count, depth, width = -(-len(queries) // COLUMNS), powers.shape[3], whole_vectors(queries.shape[1])
     panels = aligned_zeros(count * depth, width, powers.dtype).reshape(count, depth, width)
     scaled, d_tile = aligned_zeros(COLUMNS, width, f32), aligned_zeros(TILE, width, f32)
     for panel in range(count):
@@ -208,7 +190,7 @@ def _differentiate_tiles(
         for t in range(size):
             for j in range(0, width, LANES):
                 store(scaled, t, j, load(queries, first + t, j) * shares[first + t])
-        _pack(scaled[:size], panels[panel], COLUMNS - depth, 0)
+        pack(scaled[:size], panels[panel], COLUMNS - depth, 0)
     for tile in share:
         for panel in range(count):
             multiply(d_tile, powers[tile, panel], panels[panel], panel > 0)

@@ -45,12 +45,14 @@ def words_like(value: Any) -> Any:
     return WORDS if value.type == FLOATS else WORD
 
 
-def lanewise(generate: Callable[..., Any], key: Any = None) -> Any:
-    """Makes LLVM instructions a Numba function of fp32 numbers, of vectors, or of both. `key` is an operator."""
+def lanewise(generate: Callable[..., Any], symbol: Any = None) -> Any:
+    """Makes LLVM instructions a Numba function of fp32 numbers, of vectors, or of both. `symbol` is an operator."""
 
     class Typing(AbstractTemplate):
+        key = symbol or generate
+
         def generic(self, operands: Any, _: Any) -> Any:
-            if VECTOR in operands or not key:
+            if VECTOR in operands or not symbol:
                 kinds = [kind if kind in (VECTOR, types.int32) else types.float32 for kind in operands]
                 return signature(VECTOR if VECTOR in operands else types.float32, *kinds)
 
@@ -59,10 +61,9 @@ def lanewise(generate: Callable[..., Any], key: Any = None) -> Any:
             values = [value if value.type == FLOATS else repeated(builder, value) for value in values]
         return generate(builder, *values)
 
-    Typing.key = key or generate
     infer_global(Typing.key, types.Function(Typing))
-    for kinds in [(VECTOR, types.Any), (types.float32, VECTOR)] if key else [(types.VarArg(types.Any),)]:
-        lower_builtin(key or generate, *kinds)(lower)
+    for kinds in [(VECTOR, types.Any), (types.float32, VECTOR)] if symbol else [(types.VarArg(types.Any),)]:
+        lower_builtin(Typing.key, *kinds)(lower)
     return generate
 
 
@@ -139,6 +140,22 @@ def summed(_: Any, vector: Any) -> Any:
         return total
 
     return types.float32(VECTOR), generate
+
+
+@intrinsic
+def lanes_over(_: Any, values: Any, limits: Any) -> Any:
+    """A bit for each lane whose value is over its limit, or where either is NaN."""
+
+    def generate(_: Any, builder: Any, __: Any, pair: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered(">", *pair), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(VECTOR, VECTOR), generate
+
+
+@intrinsic
+def first_lane(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(*values, cgutils.false_bit)
 
 
 @inlined
