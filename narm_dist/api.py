@@ -303,7 +303,7 @@ def plan(
     """What `train` would choose on this machine's device, and its estimated memory per worker and time."""
     chosen, dataset = load_config(config, settings), data if isinstance(data, Dataset) else Dataset.open(data)
     workers = worker_range(workers)[0]
-    from narm_dist.training.choices import forecast
+    from narm_dist.runtime.forecast import forecast
 
     return forecast(chosen, dataset, workers)
 

@@ -115,8 +115,6 @@ def show_plan(console: Console, plan: Mapping[str, Any]) -> None:
     for purpose, size in (plan["memory_bytes"] | totals).items():
         table.add_row(purpose, f"{size / 1e9:.2f}")
     console.print(table)
-    console.print(
-        f"An epoch takes roughly {plan['epoch_seconds']:,.1f} s, not counting exchange between workers."
-    )
+    console.print(f"An epoch takes about {plan['epoch_seconds']:,.1f} s.")
     if plan["remedy"]:
         console.print(f"This does not fit. {plan['remedy']}", soft_wrap=True)

@@ -3,20 +3,18 @@
 It holds no training state. Each group goes on from the newest checkpoint, and takes one before a planned change.
 """
 
-import os
 import re
 import threading
 import time
 from dataclasses import dataclass
 from typing import Literal
 
-import psutil
 import ray
 
 from narm_dist.errors import NarmError
 from narm_dist.events import Report, note
 from narm_dist.runtime.job import Job
-from narm_dist.runtime.placement import Placement, place
+from narm_dist.runtime.placement import Placement, place, usable_cores
 from narm_dist.runtime.ray_seats import Seats, draining_nodes, live_nodes, most_room, release_all
 from narm_dist.runtime.ray_train import WorkerGroup
 from narm_dist.runtime.restarts import Restarts
@@ -41,7 +39,9 @@ class Coordinator:
         config = self.job.config
         self.recovery, self.has_run = config.recovery, False
         self.restarts = Restarts(self.recovery.restarts, str(self.job.run.log), self.report)
-        self.placement = place(self.job.workers, config.train.device, self.private, live_nodes(), _cores())
+        self.placement = place(
+            self.job.workers, config.train.device, self.private, live_nodes(), usable_cores()
+        )
 
     def run(self) -> None:
         """Until the run is done or has stopped on request."""
@@ -142,10 +142,3 @@ def _gist(error: BaseException) -> str:
     text = " ".join(str(getattr(cause, "health_check_failure", None) or cause).split())
     reason = re.search(r"The actor is dead because (.+?)\.(?: |$)", text)
     return reason[1] if reason and "memory" not in text else text[:400]
-
-
-def _cores() -> int:
-    """That a private Ray's workers share."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(asked) if asked.isdecimal() else min(usable, psutil.cpu_count(logical=False) or usable)

@@ -1,6 +1,9 @@
 """How many workers a job wants, and what each one reserves."""
 
+import os
 from typing import NamedTuple
+
+import psutil
 
 from narm_dist.errors import NarmError
 
@@ -44,11 +47,22 @@ def place(
         raise NarmError("train.device is cuda, but Ray finds no GPU. Use train.device=auto or cpu.")
     fewest, most = workers or (1, cards or max(1, sum(node.get("CPU", 0) >= 1 for node in nodes)))
     if private:
-        return Placement(fewest, most, 1, 1 / -(-most // cards) if cards else 0, max(1, cores // most))
+        return Placement(fewest, most, 1, 1 / -(-most // cards) if cards else 0, threads_each(cores, most))
     if cards or device == "cuda":
         return Placement(fewest, most, 1, 1, 4)
     each = _cores_each(most, nodes)
     return Placement(fewest, most, each, 0, each)
+
+
+def usable_cores() -> int:
+    """That a private Ray's workers share."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(asked) if asked.isdecimal() else min(usable, psutil.cpu_count(logical=False) or usable)
+
+
+def threads_each(cores: int, workers: int) -> int:
+    return max(1, cores // workers)
 
 
 def _cores_each(workers: int, nodes: list[Resources]) -> int:

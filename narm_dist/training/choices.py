@@ -3,15 +3,11 @@
 import math
 from typing import Any
 
-from narm_dist.combinations import check_data
 from narm_dist.config import FREE_TO_CHANGE, Config
-from narm_dist.data.dataset import Dataset
-from narm_dist.errors import NarmError
 from narm_dist.evaluation.assembly import UNTUNED
 from narm_dist.training.length import with_passes
-from narm_dist.training.memory import remedy
 from narm_dist.training.regimen import stages
-from narm_dist.training.sizing import Hardware, Size, pick_device
+from narm_dist.training.sizing import Hardware, Size
 
 STEPS_PER_EPOCH = 512  # the fewest that an automatic batch size leaves, down to the smallest batch
 BATCH_SIZES = {"cpu": (128, 8192), "cuda": (128, 131072)}
@@ -65,29 +61,6 @@ def choose(
 def with_choices(config: Config, chosen: Chosen) -> Config:
     settings = config.flat()
     return config.changed({key: choice["value"] for key, choice in chosen.items() if settings[key] == "auto"})
-
-
-def forecast(config: Config, dataset: Dataset, workers: int) -> dict[str, Any]:
-    if not config.has_network:
-        raise NarmError(
-            f"There is nothing to plan: {config.baseline.kind} trains no network, and runs in one process."
-        )
-    check_data(config, dataset)
-    items, targets = dataset.known_items("validation"), dataset.targets("train")
-    hardware = Hardware.of(pick_device(config.train.device))
-    config, chosen = choose(config, items, targets, hardware, {})
-    size = Size(config, items, hardware, workers)
-    return {
-        "items": items,
-        "targets": targets,
-        "workers": workers,
-        "device": hardware.name,
-        "device_memory_bytes": hardware.memory,
-        "chosen": chosen,
-        "memory_bytes": size.memory(),
-        "epoch_seconds": size.epoch_seconds(targets),
-        "remedy": None if size.fits else remedy(size),
-    }
 
 
 def _power_of_two(most: int, smallest: int, largest: int) -> int:

@@ -121,7 +121,9 @@ class Loop:
         stop, due, busy, read = self.on_any_worker(
             self.stop_asked(), due, self.checkpoints.is_busy(), self.meter.is_due()
         )
-        if stop or ended or (due and not busy):
+        # The catch-up's passes are many and short, and a large table takes longer to write than they do.
+        closes = ended and (at.kept is None or len(at.catch_up) + 1 == len(self.catch_up))
+        if stop or closes or (due and not busy):
             with self.meter.saving.timing():
                 self.checkpoints.save(self.learner, at)
             self.last_saved = time.monotonic()

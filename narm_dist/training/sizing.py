@@ -10,8 +10,15 @@ from narm_dist.config import Config
 from narm_dist.encoders import build_for_training
 from narm_dist.errors import NarmError
 from narm_dist.kernels.cpu.products import HAS_BF16
+from narm_dist.kernels.softmax import SMALLEST_CHUNK
+from narm_dist.parallel.table import HOST_SLAB_BYTES
 
 SNAPSHOT_BYTES = 512 << 20  # the most of its shard that a CPU worker copies, to train on while it is written
+# Measured on a CPU. Evaluation reuses the memory of a step.
+LIBRARY_BYTES, RAY_BYTES, EVALUATION_BYTES = 500 << 20, 240 << 20, 170 << 20
+WRITE_RATE = 5e8  # bytes a second of a checkpoint
+GROUP_SECONDS = 5e-3  # that DeepSpeed and the collectives' latency add to a step
+LINK_RATES = {"cpu": 6e8, "cuda": 1e11}  # bytes a second: of gloo on one machine, and assumed of NCCL
 
 
 class Hardware(NamedTuple):
@@ -85,18 +92,23 @@ class Size:
         per_target = (
             activations + (20 + 40 * model.repeats) * model.history + 32 * width
         ) / train.accumulation + 32 * width
-        if self.config.loss.kind == "full":  # the dense gradient, and a chunk of scores or the items' tiles
-            loss = rows * 4 * (width + 64 + query * (4 if model.cosine_scale else 1))
-        else:
+        batch = int(16 * weights + targets * per_target)
+        if self.config.loss.kind != "full":
             loss = self.scored() * 4 * (64 + 8 * width) * train.accumulation
-        return {
-            "item table": rows * (4 * width + 8),
-            "encoder and batch": int(16 * weights + targets * per_target),
-            "loss": loss,
-            "checkpoint being written": min(rows * (4 * width + 4), SNAPSHOT_BYTES) * on_cpu,
-            "libraries and evaluation": (
-                600 << 20 if on_cpu else (1 << 30) + 4 * min(rows * query * 4, 2 << 30)
-            ),
+        elif on_cpu:  # the dense gradient, a chunk of scores, and any output vectors with their gradient
+            copies = 2 * bool(model.cosine_scale or query != width)
+            loss = rows * (
+                4 * (width + copies * query) + SMALLEST_CHUNK * (2 if train.precision == "bf16" else 4)
+            )
+        else:
+            loss = rows * 4 * (width + 64 + query * (4 if model.cosine_scale else 1))
+        sizes = {"item table": (table := rows * (4 * width + 8)), "encoder and batch": batch, "loss": loss}
+        if not on_cpu:
+            return sizes | {"libraries and evaluation": (1 << 30) + 4 * min(rows * query * 4, 2 << 30)}
+        libraries = LIBRARY_BYTES + RAY_BYTES * (self.workers > 1)
+        return sizes | {
+            "checkpoint being written": min(table, SNAPSHOT_BYTES) + 2 * min(table, HOST_SLAB_BYTES),
+            "libraries and evaluation": libraries + max(0, EVALUATION_BYTES - batch - loss),
         }
 
     @property
@@ -111,6 +123,25 @@ class Size:
         """The fewest for one target: a multiply-add for each weight and score, forward and twice backward."""
         _, query, weights = self.widths()
         return 6 * (weights + query * self.scored())
+
+    def with_exchange(self, step_seconds: float) -> float:
+        """A worker's step in a group, from its time alone: the rows go there and back, and all wait for the slowest."""
+        if self.workers == 1:
+            return step_seconds
+        rows = 2 * int(self.config.train.batch_size) / self.workers + self.scored() * (
+            self.config.loss.kind != "full"
+        )
+        return (
+            1.1 * step_seconds
+            + GROUP_SECONDS
+            + 2 * rows * 4 * self.widths()[0] / LINK_RATES[self.hardware.kind]
+        )
+
+    def checkpoint_seconds(self) -> float:
+        """That training waits, for the part of a CPU's shard that is not copied."""
+        return (
+            max(0, self.memory()["item table"] - SNAPSHOT_BYTES) / WRITE_RATE * (self.hardware.kind == "cpu")
+        )
 
     def case_seconds(self) -> float:
         """To rank the catalogue for one query. A CPU screens it in bf16; a GPU often falls back to fp32."""
