@@ -17,8 +17,8 @@ from statistics import mean
 from typing import Any
 
 import narm_dist
-from benchmarks.cpu import recbole_python, recbole_speed
 from benchmarks.measuring import Scoreboard, seconds_each
+from benchmarks.recbole_peer import recbole_python, recbole_speed
 from narm_dist.data.blocks import read_split
 from narm_dist.data.dataset import Dataset
 from narm_dist.evaluation.metrics import evaluate
@@ -32,6 +32,7 @@ SETS = {
 }
 GOALS = {"diginetica": (56.0, 20.3), "yoochoose-1-64": (72.8, 32.7)}
 GRU4REC, SHORT_EPOCHS = (52.90, 18.15), 2
+NOISE = 0.2  # points between two seeds
 BASELINES = ("pop", "s-pop", "item-knn", "session-knn", "session-knn-recency")
 FORMS = ("weighted", "switching", "cascading")
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -94,7 +95,12 @@ class Bench:
     def paper(self) -> None:
         if self.name in GOALS:
             paper, ours = (self.results(preset, preset) for preset in ("narm-paper", "narm"))
-            self.show("narm-paper", paper)
+            exact, sampled = self.show("narm-paper", paper), {"loss.kind": "sampled"}
+            self.show(
+                "narm-paper, sampled",
+                self.results("sampled", "narm-paper", sampled),
+                [figure - NOISE for figure in exact],
+            )
             theirs = self.show(
                 "narm-paper on new targets", [result["slices"]["target"]["new"] for result in paper]
             )

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,10 +45,19 @@ class Training:
 
     def metric(self, name: str) -> float:
         """Summed over its labels; 0 while there is no answer."""
-        families = text_string_to_metric_families(fetch(self.port, "/metrics") or "")
-        return sum(
-            sample.value for group in families for sample in group.samples if sample.name == f"narm_{name}"
-        )
+        return self.metrics()[name]
+
+    def metrics(self) -> Counter[str]:
+        """From one scrape, without their prefix. Time is also listed by part, as `data_wait` and so on."""
+        sums: Any = Counter()
+        for group in text_string_to_metric_families(fetch(self.port, "/metrics") or ""):
+            for sample in (sample for sample in group.samples if not sample.name.endswith("_created")):
+                sums.update(
+                    dict.fromkeys(
+                        [sample.name.removeprefix("narm_"), sample.labels.get("part")], sample.value
+                    )
+                )
+        return sums
 
     def wait_until(self, name: str, more_than: float = 0, seconds: float = 240) -> bool:
         """Whether the metric got there before the command ended."""

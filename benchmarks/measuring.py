@@ -1,5 +1,6 @@
 """Timers, hardware limits, and a table of figures beside their targets."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,7 +10,13 @@ from typing import Any
 import torch
 
 import narm_dist
+from narm_dist.config import load_config
+from narm_dist.data.arrangement import arrange
 from narm_dist.data.dataset import Dataset
+from narm_dist.runtime.forecast import trial_speed
+from narm_dist.storage import locate
+from narm_dist.training.choices import choose
+from narm_dist.training.sizing import Hardware, Size
 
 
 def seconds_each(work: Callable[[], object], repeats: int) -> float:
@@ -36,6 +43,24 @@ def product_rate(device: str, dtype: torch.dtype) -> float:
     if device == "cpu" and torch.backends.mkldnn.is_available():
         routes.append(lambda: torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], ""))
     return 2 * size**3 / min(seconds_each(route, repeats) for route in routes for _ in range(3))
+
+
+def copy_rate() -> float:
+    """Bytes a second that the CPU reads and writes, beyond its caches."""
+    source, target = torch.ones(2, 1 << 26)
+    return 8 * len(source) / seconds_each(lambda: target.copy_(source), 3)
+
+
+def sized(preset: str, settings: dict[str, Any], dataset: Dataset) -> Size:
+    items, hardware = dataset.known_items("validation"), Hardware.of(torch.device("cpu"))
+    config = load_config(preset, {**settings, "train.device": "cpu"})
+    return Size(choose(config, items, dataset.targets("train"), hardware, {})[0], items, hardware)
+
+
+def step_speed(size: Size, dataset: Dataset) -> float:
+    """Targets a second over some seconds of steps, with batch building."""
+    with tempfile.TemporaryDirectory() as work:
+        return trial_speed(size, arrange(dataset, locate(work), size.config.model.reading, splits=["train"]))
 
 
 def steady_speed(epochs: list[dict[str, Any]]) -> float:

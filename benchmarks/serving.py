@@ -125,6 +125,15 @@ def over_http(path: Path, sessions: list[list[str]], rate: float, seconds: float
                 server.terminate()
 
 
+def measure(model: Path, log: Path, rate: float, seconds: float, board: Scoreboard) -> None:
+    whole = next(read_sessions([log], PrepareOptions()))["items"].to_pylist()
+    prefixes = [items[:at] for items in whole for at in range(1, len(items))]
+    sessions = random.Random(0).choices(prefixes, k=SESSIONS)
+    in_python(model, sessions, board)
+    gc.freeze()  # a collection in the client would count as the server's latency
+    over_http(model, sessions, rate, seconds, board)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", type=Path)
@@ -132,12 +141,7 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=1000)
     parser.add_argument("--seconds", type=float, default=20)
     arguments, board = parser.parse_args(), Scoreboard()
-    whole = next(read_sessions([arguments.log], PrepareOptions()))["items"].to_pylist()
-    prefixes = [items[:at] for items in whole for at in range(1, len(items))]
-    sessions = random.Random(0).choices(prefixes, k=SESSIONS)
-    in_python(arguments.model, sessions, board)
-    gc.freeze()  # a collection in the client would count as the server's latency
-    over_http(arguments.model, sessions, arguments.rate, arguments.seconds, board)
+    measure(arguments.model, arguments.log, arguments.rate, arguments.seconds, board)
     board.finish()
 
 

@@ -1,5 +1,7 @@
 """Registers the commands, and turns a user's mistake into one message."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -41,6 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def run_app(commands: typer.Typer, name: str, arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so workers are stopped
+    # Walking torch's objects in search of garbage takes a second of every command, on import and on exit.
+    gc.set_threshold(700, 10, 1000)
+    atexit.register(gc.freeze)
     try:
         commands(arguments, prog_name=name)
     except Refused as refusal:
