@@ -23,9 +23,11 @@ loss:
 
 train:
   epochs: 10
+  catch_up_boost: 2
   batch_size: 512
   batches: lanes
   optimizer: adagrad
+  table_sums: element
   adagrad_start: 1.0e-7
   learning_rate: 0.1
   table_learning_rate: 0.1

@@ -48,6 +48,7 @@ train:
   patience: 3             # stop once this many validations in a row are worse than the best; 0 never stops
   catch_up: auto          # closing passes over the newest sessions: a list of sizes, where 1 is the validation
                           # split; or a number of passes over that split; 0 for none
+  catch_up_boost: 1       # times the table's learning rate, in those passes
   batch_size: auto        # most targets a step, over all workers; auto grows with the data
   batches: prefixes       # whole sessions at once; or lanes: a click from each of many, with the state carried
   click_dropout: 0        # the share of clicks left out of the input
@@ -55,9 +56,10 @@ train:
   pretrain: false         # after a stage on all of it
   subnets: simultaneous   # how two learn; or alternating, residual or interleaved
   optimizer: adam         # for the encoder; or adagrad
+  table_sums: row         # the table's Adagrad has a sum for each row; or for each element, which doubles its memory
   adagrad_start: 1.0e-12  # where Adagrad's sums of squared gradients start
   learning_rate: 0.004    # for the encoder
-  table_learning_rate: 0.1   # row-wise Adagrad, for the item table
+  table_learning_rate: 0.1   # Adagrad, for the item table
   schedule: linear        # the rates fall to zero over the epochs, and again over the catch-up; or constant
   clip: 5                 # largest gradient norm, encoder and table together; 0 for no clipping
   device: auto            # cpu, cuda, or auto: cuda where there is one

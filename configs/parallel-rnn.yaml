@@ -9,3 +9,7 @@ model:
 
 loss:
   negatives: 512
+
+train:
+  table_sums: row  # its rows are over four times as wide
+  catch_up_boost: 1

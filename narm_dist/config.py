@@ -94,6 +94,7 @@ class TrainConfig(Section):
     catch_up: (
         Annotated[int, Field(ge=0, le=100)] | Annotated[list[Size], Field(max_length=100)] | Literal["auto"]
     )
+    catch_up_boost: Annotated[float, Field(ge=0, le=100)]
     batch_size: Annotated[int, Field(ge=1, le=1 << 24)] | Literal["auto"]
     batches: Literal["prefixes", "lanes"]
     click_dropout: Share
@@ -101,6 +102,7 @@ class TrainConfig(Section):
     pretrain: bool
     subnets: Literal["simultaneous", "alternating", "residual", "interleaved"]
     optimizer: Literal["adam", "adagrad"]
+    table_sums: Literal["row", "element"]
     adagrad_start: Annotated[float, Field(ge=1e-30, le=1e6)]
     learning_rate: Amount
     table_learning_rate: Amount

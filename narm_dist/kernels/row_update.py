@@ -1,4 +1,4 @@
-"""Row-wise Adagrad on the rows that a step has read."""
+"""Adagrad on the rows that a step has read. Accumulators are [N], of a row's mean square, or [N, width]."""
 
 from typing import NamedTuple
 
@@ -43,11 +43,12 @@ def update_rows(
 def plain_update_rows(
     shard: Tensor, accumulators: Tensor, gradient: RowGradient, scale: Tensor, rate: Tensor
 ) -> None:
-    places, values, norms, width = gradient.places, gradient.values, gradient.norms * scale, shard.shape[1]
+    (places, values, norms), (count, width) = gradient, shard.shape
+    scaled, share = (norms[:, None] * scale, 1 / width) if accumulators.dim() == 1 else (values * scale, 1)
+    sums = accumulators.view(count, scaled.shape[1])
     if places is None:
-        roots = accumulators.addcmul_(norms, norms, value=1 / width).rsqrt()
-        shard.addcmul_(values, roots.mul_(rate * scale)[:, None], value=-1)
+        roots = sums.addcmul_(scaled, scaled, value=share).rsqrt()
+        shard.addcmul_(values, roots.mul_(rate * scale), value=-1)
     else:
-        accumulators.index_add_(0, places, norms.square_(), alpha=1 / width)
-        roots = accumulators.index_select(0, places).rsqrt_()
-        shard.index_add_(0, places, values.mul_(roots.mul_(-rate * scale)[:, None]))
+        roots = sums.index_add_(0, places, scaled.square_(), alpha=share).index_select(0, places).rsqrt_()
+        shard.index_add_(0, places, values.mul_(roots.mul_(-rate * scale)))

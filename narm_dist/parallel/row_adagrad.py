@@ -1,4 +1,4 @@
-"""The table's optimizer: Adagrad with one accumulator a row, touching only the rows that were read."""
+"""The table's optimizer: Adagrad by row or by element, touching only the rows that were read."""
 
 import torch
 from torch import Tensor
@@ -10,9 +10,9 @@ from narm_dist.parallel.table import Table
 
 
 class RowAdagrad:
-    def __init__(self, table: Table, start: float) -> None:
+    def __init__(self, table: Table, start: float, by_element: bool = False) -> None:
         self.table = table
-        self.accumulators = large_empty(table.group.device, len(table.shard)).fill_(start)
+        self.accumulators = large_empty(table.group.device, *table.shard.shape[: 1 + by_element]).fill_(start)
         self._claims = large_empty(table.group.device, len(table.shard)).view(torch.int32)
 
     def collect(self) -> RowGradient:

@@ -13,6 +13,7 @@ STEPS_PER_EPOCH = 512  # the fewest that an automatic batch size leaves, down to
 BATCH_SIZES = {"cpu": (128, 8192), "cuda": (128, 131072)}
 NEGATIVES = {"cpu": (1024, 4096), "cuda": (1024, 8192)}
 ITEMS_PER_NEGATIVE = 4
+BF16_FROM = 100_000  # targets. Below that a CPU would save a second or two, and fp32 repeats more exactly
 CHEAP_EPOCH_SECONDS, CHEAP_VALIDATION_SECONDS = 2.0, 3.0
 VALIDATION_SHARE, FEWEST_CASES = 0.06, 1000  # of the epochs' time; and what a validation gets even so
 
@@ -46,9 +47,9 @@ def choose(
     settle("train.batch_size", batch_size, f"for {targets:,} targets")
     negatives = _power_of_two(items // ITEMS_PER_NEGATIVE, *NEGATIVES[hardware.kind])
     settle("loss.negatives", negatives, f"for {items:,} items, if the loss is sampled")
-    if hardware.has_bf16:
+    if hardware.has_bf16 and (hardware.kind == "cuda" or targets >= BF16_FROM):
         settle("train.precision", "bf16", f"{hardware.name} has fast bf16")
-    settle("train.precision", "fp32", f"the default on {hardware.name}")
+    settle("train.precision", "fp32", f"bf16 would gain little on {hardware.name}")
     if config.loss.kind == "auto":
         settle("loss.kind", *_loss(config, items, targets, hardware))
     size, every = Size(config, items, hardware), config.evaluation.every_epochs

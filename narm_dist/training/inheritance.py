@@ -23,7 +23,7 @@ def inherit(learner: Learner, dataset: Dataset) -> None:
     origins = pa.Table.from_batches(own, source.schema_arrow)
     rows, sources, weights = (torch.tensor(np.asarray(column)) for column in origins.columns)
     places, is_kept = (rows.long() // group.size).to(group.device), weights.isnan()
-    learnt[places] = 0
+    learnt[places], sums = 0, learner.row_optimizer.accumulators
     for entry in start["table"]:
         offsets = sources - entry["first_row"]
         at = offsets // entry["step"]
@@ -31,10 +31,8 @@ def inherit(learner: Learner, dataset: Dataset) -> None:
             piece, kept = read_tensors(folder, entry), here & is_kept
             vectors = piece["vectors"][at[here], : learnt.shape[1]] * weights[here, None].nan_to_num(1)
             learnt.index_add_(0, places[here], vectors.to(group.device))
-            if "accumulators" in piece:
-                learner.row_optimizer.accumulators[places[kept]] = piece["accumulators"][at[kept]].to(
-                    group.device
-                )
+            if "accumulators" in piece and piece["accumulators"].shape[1:] == sums.shape[1:]:
+                sums[places[kept]] = piece["accumulators"][at[kept]].to(group.device)
 
     moments = read_tensors(folder, start["optimizer"]) if "optimizer" in start else {}
     if not set(names := MOMENTS[learner.config.optimizer]) <= set(moments):

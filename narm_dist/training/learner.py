@@ -58,7 +58,9 @@ class Learner:
         self.full_softmax = FullSoftmax(self.table, items, self.encoder.outputs, self.dtype)
         # Tensors, so that a CUDA graph can change and read them.
         self.table_rate, self.rate, self.summed_loss = (torch.zeros((), device=device) for _ in range(3))
-        self.row_optimizer = RowAdagrad(self.table, config.train.adagrad_start)
+        self.row_optimizer = RowAdagrad(
+            self.table, config.train.adagrad_start, config.train.table_sums == "element"
+        )
         self.optimizer = build_optimizer(config.train, self.encoder, self.rate)
         self.optimizer.register_step_pre_hook(lambda *_: self._clip_and_update_table())
         self.engine = make_engine(self.encoder, self.optimizer)
@@ -85,7 +87,7 @@ class Learner:
                 self.summed_loss += loss.detach()
                 self.carried.write(batch, carried)
         torch.mul(batches[0].pace[0], self.config.learning_rate, out=self.rate)
-        torch.mul(batches[0].pace[0], self.config.table_learning_rate * turn.moves_table, out=self.table_rate)
+        torch.mul(batches[0].pace[0], self.config.table_learning_rate * turn.table_pace, out=self.table_rate)
         self.engine.step()
 
     def forget_gradients(self) -> None:

@@ -14,14 +14,15 @@ class Turn(NamedTuple):
     focus: Focus = Focus()
     of_teacher: bool = False
     ends_step: bool = True  # its loss is the step's, and lanes go on from its states
+    boost: float = 1  # of the table's learning rate
 
     @property
     def reads_future(self) -> bool:
         return self.of_teacher or self.loss.teacher > 0
 
     @property
-    def moves_table(self) -> bool:
-        return self.loss.kind != "cosine"
+    def table_pace(self) -> float:
+        return self.boost * (self.loss.kind != "cosine")
 
 
 class Stage(NamedTuple):

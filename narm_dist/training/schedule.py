@@ -55,7 +55,8 @@ def schedule(config: Config, dataset: Dataset) -> tuple[list[Epoch], list[Epoch]
     epochs = [
         epoch for n, stage in enumerate(leading, 2) for epoch in passes(n, [stage] * int(train.lead_epochs))
     ]
-    sizes, turns = train.catch_up_sizes * validates, [closing_turns(config)]
+    sizes = train.catch_up_sizes * validates
+    turns = [tuple(turn._replace(boost=train.catch_up_boost) for turn in closing_turns(config))]
     closing = [Stage("catch-up", catch_up_sessions(dataset, size), turns) for size in sizes]
     return epochs + passes(0, [main] * int(train.epochs), validates), passes(1, closing)
 

@@ -102,7 +102,13 @@ class Size:
             )
         else:
             loss = rows * 4 * (width + 64 + query * (4 if model.cosine_scale else 1))
-        sizes = {"item table": (table := rows * (4 * width + 8)), "encoder and batch": batch, "loss": loss}
+        sizes = {
+            "item table": (
+                table := rows * (4 * width + 4 + 4 * (width if train.table_sums == "element" else 1))
+            ),
+            "encoder and batch": batch,
+            "loss": loss,
+        }
         if not on_cpu:
             return sizes | {"libraries and evaluation": (1 << 30) + 4 * min(rows * query * 4, 2 << 30)}
         libraries = LIBRARY_BYTES + RAY_BYTES * (self.workers > 1)

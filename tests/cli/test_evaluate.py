@@ -73,7 +73,9 @@ def test_a_run_resumed_in_the_catch_up_keeps_its_choices(folder, tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        narm_dist.train(folder / "data", tmp_path, "hybrid", SETTINGS, report=interrupt)
+        narm_dist.train(
+            folder / "data", tmp_path, "hybrid", SETTINGS | {"checkpoint.every_seconds": 0}, report=interrupt
+        )
     resumed, unbroken = (
         narm_dist.train(folder / "data", tmp_path, "hybrid", SETTINGS),
         metrics_of(folder / NAMES["hybrid"]),

@@ -129,3 +129,22 @@ def test_help_imports_no_heavy_library():
         "duckdb",
         "pydantic",
     }
+
+
+def test_a_local_run_imports_neither_ray_nor_torchs_compiler(folder, tmp_path):
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        *NARM[1:],
+        "train",
+        folder / "run/data",
+        "--out",
+        tmp_path,
+        *QUICK,
+    ]
+    imported = subprocess.run(
+        [*command, "--set=train.device=cpu"], capture_output=True, text=True, check=True
+    ).stderr
+    modules = {line.split("|")[-1].strip() for line in imported.splitlines()}
+    assert "torch" in modules and not modules & {"ray", "deepspeed", "torch._dynamo"}

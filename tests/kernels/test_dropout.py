@@ -14,5 +14,11 @@ def test_drops_the_given_share_independently_and_keeps_the_mean(share):
         assert ((first == 0) & (neighbour == 0)).float().mean() == pytest.approx(share**2, abs=0.005)
 
 
+def test_the_gradient_goes_through_the_same_mask():
+    values, upstream = torch.ones(9, 33, requires_grad=True), torch.randn(33, 9).T
+    (kept := dropout(values, 0.5, training=True)).backward(upstream)
+    assert torch.equal(values.grad, upstream * kept)
+
+
 def test_changes_nothing_outside_training():
     assert dropout(torch.ones(9), 0.5, training=False).tolist() == [1] * 9

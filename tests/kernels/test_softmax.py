@@ -1,5 +1,7 @@
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from narm_dist.kernels import softmax
 from narm_dist.kernels.softmax import Sample, Softmax, softmax_gradients
@@ -36,6 +38,13 @@ def check(device, count, item_count, width, sampled, dtype=torch.float32, tolera
 def test_normalisers_and_gradients_match_the_dense_softmax(backend, monkeypatch, count, item_count, sampled):
     monkeypatch.setattr(softmax, "CHUNK_BYTES", 1000)
     check(backend.device, count, item_count, 10, sampled)
+
+
+@given(st.integers(1, 100), st.integers(1, 300), st.integers(1, 70), st.booleans(), st.booleans())
+def test_the_cpu_kernel_takes_any_shape(count, item_count, width, sampled, in_bf16):
+    torch.manual_seed(count)
+    dtype, tolerance = (torch.bfloat16, 4e-2) if in_bf16 else (torch.float32, 1e-4)
+    check(torch.device("cpu"), count, item_count, width, sampled, dtype, tolerance)
 
 
 def test_scores_in_the_hundreds_do_not_overflow(backend):

@@ -26,7 +26,7 @@ def check(queries, items, device, k=K):
     torch.testing.assert_close(scores, expected.values.float(), rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("queries", [9, 31])
+@pytest.mark.parametrize("queries", [5, 31])
 def test_finds_the_highest_scores(backend, queries):
     check(torch.randn(queries, 20), torch.randn(3301, 20), backend.device)
 
@@ -42,10 +42,24 @@ def test_screening_misses_nothing_even_among_items_that_its_bytes_cannot_tell_ap
     assert len(set(rows.tolist())) == k
 
 
-def test_tells_apart_scores_that_half_precision_cannot(backend):
+@pytest.mark.parametrize("queries", [2, 35])
+def test_tells_apart_scores_that_half_precision_cannot(backend, queries):
     items = torch.randn(3301, 20) / 10
     items[torch.randperm(3301)[:30]] = 1 + 2e-5 * torch.arange(30)[:, None]
-    check(torch.ones(2, 20), items, backend.device)
+    check(torch.ones(queries, 20), items, backend.device)
+
+
+@given(st.integers(9, 70), st.integers(30, 400), st.integers(1, 70), st.sampled_from([1e-3, 1, 1e4]))
+def test_a_rough_scan_misses_nothing_at_any_shape_or_spread(count, item_count, width, spread):
+    torch.manual_seed(item_count)
+    queries, items = torch.randn(count, width), 1 + spread * torch.randn(item_count, width)
+    (scores, rows), exact = (
+        search(queries, items, torch.device("cpu"), 7),
+        queries.double() @ items.double().T,
+    )
+    rounding = 1e-6 * float(items.norm(dim=1).max() * queries.norm(dim=1).max())
+    for expected in (exact.topk(7).values, exact.gather(1, rows.long() // 2)):
+        torch.testing.assert_close(scores.double(), expected, rtol=0, atol=rounding)
 
 
 def test_all_scores_may_be_negative(backend):

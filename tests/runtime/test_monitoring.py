@@ -39,7 +39,7 @@ def test_a_local_run_serves_figures_that_agree_with_its_results_on_loopback(data
     assert (seen["narm_workers",], seen["narm_shard_rows", "0"], seen["narm_checkpoints_total",]) == (
         1,
         53,
-        len(train["epochs"]),
+        3,  # after each epoch, and after the whole catch-up
     )
     parts = {key[1]: value for key, value in seen.items() if key[0] == "narm_step_seconds_total"}
     assert parts["exchange"] == 0 < min(parts["compute"], parts["data_wait"], parts["checkpoint"])

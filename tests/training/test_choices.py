@@ -8,7 +8,7 @@ from narm_dist.training.choices import choose
 from narm_dist.training.memory import explaining_shortage, remedy
 from narm_dist.training.sizing import Hardware, Size
 
-LAPTOP = Hardware("cpu", "the CPU", 16 << 30, {"fp32": 1e11, "bf16": 1e10}, 2e-3, 5e-6, has_bf16=False)
+LAPTOP = Hardware("cpu", "the CPU", 16 << 30, {"fp32": 1e11, "bf16": 1e11}, 2e-3, 5e-6, has_bf16=False)
 CARD = Hardware("cuda", "a card", 80 << 30, {"fp32": 3e13, "bf16": 3e14}, 3e-4, 3e-8, has_bf16=True)
 
 
@@ -74,3 +74,19 @@ def test_a_table_larger_than_memory_is_refused_before_it_is_made():
 def test_epochs_batch_and_negatives_follow_from_the_data_and_the_device(hardware, items, targets, expected):
     config = choose(load_config(), items, targets, hardware, {})[0]
     assert (config.train.epochs, config.train.batch_size, config.loss.negatives) == expected
+
+
+@pytest.mark.parametrize(("hardware", "targets"), [(LAPTOP, 10**8), (CARD, 10**9)])
+def test_validation_among_ten_million_items_takes_under_a_tenth_of_an_epoch(hardware, targets):
+    size = Size(choose(load_config(), 10**7, targets, hardware, {})[0], 10**7, hardware)
+    seconds = size.config.evaluation.validation_cases * size.case_seconds()
+    assert 0.02 < seconds / size.epoch_seconds(targets) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "targets", "expected"),
+    [(True, 10**6, "bf16"), (True, 10**4, "fp32"), (False, 10**6, "fp32")],
+)
+def test_a_cpu_takes_bf16_where_it_saves_time(has_bf16, targets, expected):
+    config = choose(load_config(), 43_000, targets, LAPTOP._replace(has_bf16=has_bf16), {})[0]
+    assert config.train.precision == expected

@@ -115,3 +115,13 @@ def test_fine_tuning_passes_over_the_newest_share_after_all_of_it(dataset, tmp_p
     assert (first["name"], first["targets"]) == ("pre-training 1/1", whole) and "validation" not in first
     assert (second["name"], second["targets"]) == ("epoch 1/1", pytest.approx(whole / 4, abs=6))
     assert not (run.path / "arranged").exists()
+
+
+def test_the_boost_applies_to_the_table_in_the_catch_up_alone(dataset, tmp_path):
+    config = config_of("gru4rec").changed({"train": {"catch_up": 1, "catch_up_boost": 3, "lead_epochs": 1}})
+    learner, rates = start_learner(config, dataset, ALONE, TorchEngine), []
+    for first, *_ in schedule(config, dataset):
+        _, batches = next(Feed([first], learner.table, learner.popularity, 1, read_in_threads).steps(first))
+        launcher(learner)(batches, first.turns[0])
+        rates += [learner.rate.item(), learner.table_rate.item()]
+    assert rates == pytest.approx([0.1, 0.1, 0.1, 0.3])

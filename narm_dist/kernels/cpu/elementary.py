@@ -29,9 +29,18 @@ def unless_same(builder: Any, value: Any, first: Any, second: Any) -> Any:
     return builder.select(builder.icmp_signed("==", first, second), value.type(None), value)
 
 
+def _from_llvm(name: str, builder: Any, x: Any) -> Any:
+    return call(builder, f"llvm.{name}.{f'v{LANES}' * (x.type == FLOATS)}f32", x.type, x)
+
+
+@lanewise
+def root(builder: Any, x: Any) -> Any:
+    return _from_llvm("sqrt", builder, x)
+
+
 @lanewise
 def _rounded(builder: Any, x: Any) -> Any:
-    return call(builder, f"llvm.rint.{f'v{LANES}' * (x.type == FLOATS)}f32", x.type, x)
+    return _from_llvm("rint", builder, x)
 
 
 @lanewise

@@ -1,12 +1,13 @@
-"""Row-wise Adagrad in two passes over the gradient."""
+"""Adagrad on some rows, in two passes over the gradient."""
 
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
-from narm_dist.kernels.cpu.elementary import f32
+from narm_dist.kernels.cpu.elementary import f32, root
 from narm_dist.kernels.cpu.launch import launch, parallel
+from narm_dist.kernels.cpu.vectors import LANES, add_to, load, store
 
 Array = np.ndarray
 
@@ -18,7 +19,12 @@ def sum_by_place(places: Tensor, values: Tensor, claims: Tensor) -> Tensor:
 
 
 def update_rows(shard: Tensor, accumulators: Tensor, *gradient_scale_and_rate: Tensor | float) -> None:
-    launch(_update_rows, shard, accumulators, *gradient_scale_and_rate)
+    launch(
+        _update_rows if accumulators.dim() == 1 else _update_elements,
+        shard,
+        accumulators,
+        *gradient_scale_and_rate,
+    )
 
 
 @parallel
@@ -49,3 +55,15 @@ def _update_rows(
             factor = f32(rate * scale / np.sqrt(accumulators[place]))
             for j in range(shard.shape[1]):
                 shard[place, j] -= factor * values[at, j]
+
+
+@parallel
+def _update_elements(
+    shard: Array, accumulators: Array, places: Array, values: Array, norms: Array, scale: float, rate: float
+) -> None:
+    for at in prange(len(places)):
+        for j in range(0, shard.shape[1] if norms[at] != 0 else 0, LANES):
+            gradient = load(values, at, j) * scale
+            total = load(accumulators, places[at], j) + gradient * gradient
+            store(accumulators, places[at], j, total)
+            add_to(shard, places[at], j, gradient * -rate / root(total))
