@@ -47,7 +47,7 @@ def workers(bench: Bench) -> None:
         board.show(f"{name}, one Ray worker of one thread: targets/s", one.speed)
         board.show(f"  {name}, two over one", two.speed / one.speed, at_least=1.6)
         board.show("  waiting for data, %", 100 * two.waiting, at_most=5)
-        board.show("  two over one thread without Ray", two.speed / watch(bench, dataset, threads=1).speed)
+        board.show("  one thread without Ray: targets/s", watch(bench, dataset, threads=1).speed)
 
 
 def sizes(bench: Bench) -> None:

@@ -4,6 +4,7 @@ Each worker runs a pipeline of its own, in the epoch plan's order. Ray Train's s
 would order them by worker count.
 """
 
+import time
 from bisect import bisect
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 from ray.data import Datasource, ReadTask, TaskPoolStrategy
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data.block import BlockMetadata
 
 from narm_dist.data.pieces import Piece, load_piece
@@ -23,6 +25,7 @@ from narm_dist.records import Histories
 
 TASK_TARGETS = 2_000_000
 HEAD_START_TARGETS = 1_000_000
+SCHEDULING_SECONDS = 0.05
 BUFFER_BYTES = 512 << 20
 OWN = Histories._fields.index("future")  # the fields that are arrays
 
@@ -41,9 +44,17 @@ def read_with_ray(pieces: Iterator[Piece], *, tasks: int) -> Generator[Histories
         yield from rest
 
 
+class Pacing(ExecutionCallback):
+    """While a block waits for its consumer, Ray Data's scheduler spins in a thread of this process. Every torch
+    operation would then have to win Python's lock back from it, which makes a step three times as long."""
+
+    def on_execution_step(self, executor: Any) -> None:
+        time.sleep(SCHEDULING_SECONDS)
+
+
 def _streamed(pieces: list[Piece], tasks: int) -> Generator[Histories, None, None]:
     context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = False
+    context.enable_progress_bars, context.custom_execution_callback_classes = False, [Pacing]
     context.execution_options.preserve_order = True
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=BUFFER_BYTES

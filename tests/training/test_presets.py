@@ -66,7 +66,11 @@ NETWORKS = [case for case, (preset, _) in CASES.items() if load_config(preset).h
 
 def config_of(case):
     preset, settings = CASES[case]
-    return load_config(preset, SMALL).changed(settings)
+    config = load_config(preset, SMALL).changed(settings)
+    # The user's GRU gets a gradient only when a session opens, so it needs more steps.
+    return config.changed(
+        {"train": {"batch_size": 48, "epochs": 10}} if config.model.earlier_sessions else {}
+    )
 
 
 @pytest.fixture(scope="module")
