@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from narm_dist.kernels.allocation import large_empty
 from narm_dist.kernels.row_update import RowGradient, summed_by_place, update_rows
 from narm_dist.kernels.rows import add_rows
-from narm_dist.parallel.allocation import large_empty
 from narm_dist.parallel.table import Table
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from narm_dist.kernels.allocation import large_empty
 from narm_dist.kernels.cpu.random import fill_uniform
 from narm_dist.kernels.rows import take_rows
 from narm_dist.kernels.top_k import Best, merge_top_k, no_best, sort_best
-from narm_dist.parallel.allocation import large_empty
 from narm_dist.parallel.group import Exchange, Group
 from narm_dist.parallel.routing import distinct_by_owner
 from narm_dist.records import Route

@@ -15,7 +15,7 @@ from narm_dist.data.dataset import Dataset
 from narm_dist.data.pieces import Piece
 from narm_dist.data.popularity import Popularity
 from narm_dist.errors import NarmError
-from narm_dist.parallel.allocation import keep_freed_memory
+from narm_dist.kernels.allocation import keep_freed_memory
 from narm_dist.parallel.group import Group
 from narm_dist.records import Histories
 from narm_dist.runtime.placement import threads_each, usable_cores

@@ -16,7 +16,7 @@ from narm_dist.data.item_features import ItemFeatures
 from narm_dist.data.popularity import Popularity
 from narm_dist.errors import Stopped
 from narm_dist.events import Report, Workers, note
-from narm_dist.parallel.allocation import keep_freed_memory
+from narm_dist.kernels.allocation import keep_freed_memory
 from narm_dist.parallel.group import Group
 from narm_dist.runtime.results import Results
 from narm_dist.runtime.run_folder import RunFolder

@@ -113,7 +113,7 @@ class Size:
             return sizes | {"libraries and evaluation": (1 << 30) + 4 * min(rows * query * 4, 2 << 30)}
         libraries = LIBRARY_BYTES + RAY_BYTES * (self.workers > 1)
         return sizes | {
-            "checkpoint being written": min(table, SNAPSHOT_BYTES) + 2 * min(table, HOST_SLAB_BYTES),
+            "checkpoint being written": min(table, SNAPSHOT_BYTES) + min(table, HOST_SLAB_BYTES),
             "libraries and evaluation": libraries + max(0, EVALUATION_BYTES - batch - loss),
         }
 

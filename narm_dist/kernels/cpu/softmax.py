@@ -10,6 +10,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from narm_dist.kernels.allocation import large_empty
 from narm_dist.kernels.cpu.elementary import exp, f32, unless_same
 from narm_dist.kernels.cpu.launch import inlined, launch, parallel, routine, threads
 from narm_dist.kernels.cpu.products import (
@@ -37,9 +38,12 @@ def softmax_gradients(softmax: Softmax) -> Gradients:
     queries, items, width = queries.contiguous(), items.contiguous(), items.shape[1]
     sample = sample or _no_sample(len(queries), len(items))
     chunk = -(-chunk_size(softmax, LARGEST_CHUNK) // COLUMNS) * COLUMNS
-    normalisers, d_queries, d_items = map(torch.empty_like, (weights, queries, items))
+    normalisers, d_queries = torch.empty_like(weights), torch.empty_like(queries)
+    d_items = large_empty(items.device, *items.shape)
     words = (torch.float32, COLUMNS) if dtype == torch.float32 else (torch.int32, LANES)
-    powers = torch.empty(-(-len(items) // TILE), chunk // COLUMNS, TILE, words[1], dtype=words[0])
+    powers = large_empty(items.device, -(-len(items) // TILE), chunk // COLUMNS, TILE, words[1]).view(
+        words[0]
+    )
 
     def first_pass(part: slice, peaks: Tensor) -> Tensor:
         """Fills `powers` with exp(score - peak), and `d_queries` with the items weighted by them. Gives their sums."""

@@ -1,6 +1,7 @@
 """Host memory without the page faults and address misses that take a sixth of a CPU's step."""
 
 import ctypes
+import math
 import platform
 
 import numpy as np
@@ -8,17 +9,19 @@ import torch
 from torch import Tensor
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # glibc's names for its settings
+MAPPED_FROM = 32 << 20  # the most that it allows
 
 
 def keep_freed_memory() -> None:
     """By default glibc hands a step's tensors back to the system, and the next step faults them in again."""
     if platform.libc_ver()[0] == "glibc":
-        for setting, size in ((MMAP_THRESHOLD, 32 << 20), (TRIM_THRESHOLD, 512 << 20)):
+        for setting, size in ((MMAP_THRESHOLD, MAPPED_FROM), (TRIM_THRESHOLD, 512 << 20)):
             ctypes.CDLL(None).mallopt(setting, size)
 
 
 def large_empty(device: torch.device, *shape: int) -> Tensor:
-    """Of fp32. NumPy asks Linux for huge pages, which torch does not, and they speed up reading rows at random."""
-    if device.type != "cpu":
+    """Of fp32. NumPy asks Linux for huge pages, which torch does not. They are quicker to get and to read at random."""
+    if device.type != "cpu" or 4 * (count := math.prod(shape)) < MAPPED_FROM:
         return torch.empty(shape, device=device)
-    return torch.from_numpy(np.empty(shape, np.float32))
+    room = torch.from_numpy(np.empty(count + 16, np.float32))
+    return room[-room.data_ptr() % 64 // 4 :][:count].view(shape)  # on a cache line, as torch's own are
