@@ -71,7 +71,8 @@ class TableWriting:
         self.folder, self.pieces = folder, list[Future[Entry]]()
         self.room = threading.Semaphore(max(1, spare_bytes // HOST_SLAB_BYTES))
         pool = ThreadPoolExecutor(4 if table.shard.is_cuda else 1)
-        for rows, _ in table.slabs(HOST_SLAB_BYTES, limit):
+        matrices = sum(column.dim() > 1 for column in columns.values())
+        for rows, _ in table.slabs(HOST_SLAB_BYTES // matrices, limit):
             self.room.acquire()
             place = rows.start // table.group.size
             piece = snapshot({name: column[place : place + len(rows)] for name, column in columns.items()})
