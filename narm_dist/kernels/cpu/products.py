@@ -31,7 +31,7 @@ from narm_dist.kernels.cpu.vectors import (
 
 ROWS, COLUMNS = 6, 2 * LANES  # the block of sums fills twelve vector registers
 # Processors with AMX put their bf16 speed there, and not into the instruction for pairs.
-HAS_BF16 = bool(FEATURES.get("avx512bf16") and not FEATURES.get("amx-bf16"))
+HAS_BF16 = "+avx512bf16" in FEATURES and "+amx-bf16" not in FEATURES
 
 
 def padded(matrix: Tensor, multiple: int = LANES) -> Tensor:

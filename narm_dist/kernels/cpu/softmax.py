@@ -29,6 +29,7 @@ from narm_dist.kernels.softmax import LOWEST, Gradients, Sample, Softmax, chunk_
 Array = np.ndarray
 TILE = 96  # items
 LARGEST_CHUNK = 512  # queries
+WIDEST_PANEL = 32  # of any processor, so that workers on unlike machines take the same chunks
 SAFE_SUMS = 1e-12, 1e20  # between these, no term that matters can have met the limits of `exp`
 
 
@@ -37,7 +38,7 @@ def softmax_gradients(softmax: Softmax) -> Gradients:
     dtype = dtype if HAS_BF16 else torch.float32  # which is then the faster
     queries, items, width = queries.contiguous(), items.contiguous(), items.shape[1]
     sample = sample or _no_sample(len(queries), len(items))
-    chunk = -(-chunk_size(softmax, LARGEST_CHUNK) // COLUMNS) * COLUMNS
+    chunk = -(-chunk_size(softmax, LARGEST_CHUNK) // WIDEST_PANEL) * WIDEST_PANEL
     normalisers, d_queries = torch.empty_like(weights), torch.empty_like(queries)
     d_items = large_empty(items.device, *items.shape)
     words = (torch.float32, COLUMNS) if dtype == torch.float32 else (torch.int32, LANES)

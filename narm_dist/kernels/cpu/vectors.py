@@ -8,16 +8,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
 from narm_dist.kernels.cpu.launch import inlined, intrinsic
 
-FEATURES = binding.get_host_cpu_features()
-LANES = 16 if FEATURES.get("avx512f") else 8
+# Of the processor that Numba compiles for: this one, unless NUMBA_CPU_FEATURES says otherwise.
+_told: str | None = getattr(config, "CPU_FEATURES", None)
+FEATURES = (codegen.get_host_cpu_features() if _told is None else _told).split(",")
+LANES = 16 if "+avx512f" in FEATURES else 8
 WORD = ir.IntType(32)
 FLOATS, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(WORD, LANES)
 
