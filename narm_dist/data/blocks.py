@@ -52,8 +52,9 @@ def read_split(
 
     Of a split with more than `cases` targets it gives a sample of about that many, which is always the same.
     """
+    share = cases / max(1, dataset.targets(split))
     for number, block in list(enumerate(dataset.blocks(split)))[rank::workers]:
-        sessions, share = Sessions.from_batch(read_block(block, columns)), cases / dataset.targets(split)
+        sessions = Sessions.from_batch(read_block(block, columns))
         if share < 1:
             order = np.random.default_rng(number).permutation(len(sessions.lengths))
             sessions = sessions.take(order[: math.ceil(share * len(order))])

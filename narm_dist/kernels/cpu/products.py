@@ -34,9 +34,9 @@ ROWS, COLUMNS = 6, 2 * LANES  # the block of sums fills twelve vector registers
 HAS_BF16 = "+avx512bf16" in FEATURES and "+amx-bf16" not in FEATURES
 
 
-def padded(matrix: Tensor, multiple: int = LANES) -> Tensor:
+def padded(matrix: Tensor) -> Tensor:
     """A contiguous copy that a product can take on its right."""
-    return torch.nn.functional.pad(matrix, (0, -matrix.shape[-1] % multiple)).contiguous()
+    return torch.nn.functional.pad(matrix, (0, -matrix.shape[-1] % LANES)).contiguous()
 
 
 @lanewise
