@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import given
@@ -60,6 +62,18 @@ def test_a_rough_scan_misses_nothing_at_any_shape_or_spread(count, item_count, w
     rounding = 1e-6 * float(items.norm(dim=1).max() * queries.norm(dim=1).max())
     for expected in (exact.topk(7).values, exact.gather(1, rows.long() // 2)):
         torch.testing.assert_close(scores.double(), expected, rtol=0, atol=rounding)
+
+
+def test_a_gpu_still_screens_a_table_whose_first_rows_score_highest(backend, monkeypatch):
+    if backend.name not in ("interpreter", "cuda"):
+        pytest.skip("only the GPU's search has groups")
+    from narm_dist.kernels.cuda import top_k
+
+    monkeypatch.setattr(top_k, "plain_merge_top_k", unscreened := mock.Mock(wraps=top_k.plain_merge_top_k))
+    popularity = 1 / torch.arange(1, 9001).pow(0.2)
+    check(torch.rand(6, 20), popularity[:, None] + torch.randn(9000, 20) / 100, backend.device)
+    scored = sum(len(call.args[1]) * len(call.args[2]) for call in unscreened.call_args_list)
+    assert scored < 6 * 9000 / 5
 
 
 def test_all_scores_may_be_negative(backend):

@@ -3,6 +3,9 @@
 A first sweep finds, in fp16, each query's highest score in every group of 128 items. With queries and items
 scaled into the unit ball, those maxima are within ERROR of the truth, which rules out all but a few groups.
 Only these are scored again, in fp32.
+
+The table's first rows are scored in fp32 outright. They are the most popular, so a query's best often crowd into a few of
+their groups, and the k-th best group would then rule out too little.
 """
 
 import torch
@@ -21,15 +24,18 @@ SWEEP = 64  # groups that a program visits
 
 
 def merge_top_k(best: Best, queries: Tensor, items: Tensor, rows: range) -> Best:
-    groups, k = len(items) // GROUP, best.rows.shape[1]
-    if groups < 4 * k or items.shape[1] > 256:
+    fewest = 4 * best.rows.shape[1] * GROUP  # items that are worth screening
+    if rows.start < rows.step and len(items) > fewest:
+        best = plain_merge_top_k(best, queries, items[:fewest], rows[:fewest])
+        items, rows = items[fewest:], rows[fewest:]
+    if len(items) < fewest or items.shape[1] > 256:
         return plain_merge_top_k(best, queries, items, rows)
     queries, items = queries.contiguous(), items.contiguous()
     radius = torch.linalg.vector_norm(items, dim=1).amax()
     if not 0 < radius < torch.inf:
         return plain_merge_top_k(best, queries, items, rows)
     unit_items = padded(items / radius, GROUP, torch.float16)
-    chunk = max(1, MAXIMA // groups // 256) * 256
+    chunk = max(1, MAXIMA * GROUP // len(items) // 256) * 256
     merged = [
         _merge(Best(scores, found), some, items, unit_items, radius, rows)
         for some, scores, found in zip(*(field.split(chunk) for field in (queries, *best)), strict=True)
