@@ -106,9 +106,9 @@ class Coordinator:
         watchdog = Watchdog(size, self.recovery.hang_seconds, 2 ** min(self.restarts.in_a_row, 10))
         resizing, spare, surveyed = None, None, 0.0
         while True:
-            time.sleep(POLL_SECONDS)
-            answer = group.collect(bool(resizing) or self.stop_asked.is_set(), SURVEY_SECONDS)
-            events, signs = answer or ([], {})
+            if resizing or self.stop_asked.is_set():
+                group.ask_to_stop()
+            events, signs = group.collect(2 * POLL_SECONDS) or ([], {})
             for event in sorted(events, key=lambda event: event["kind"] == "crash"):
                 match event["kind"]:
                     case "done":
@@ -126,7 +126,12 @@ class Coordinator:
                 return "failure", f"A worker died ({_gist(error)})."
             if hang := watchdog.verdict(signs):
                 return "hang", hang
-            if watchdog.is_stepping and not resizing and time.monotonic() - surveyed > SURVEY_SECONDS:
+            if (
+                signs
+                and watchdog.is_stepping
+                and not resizing
+                and time.monotonic() - surveyed > SURVEY_SECONDS
+            ):
                 surveyed, spare = time.monotonic(), spare or Seats(placement.resources, placement.most - size)
                 if draining_nodes() & {sign.node for sign in signs.values()}:
                     resizing = "A node is about to go."

@@ -17,7 +17,7 @@ from narm_dist.runtime.inbox import Inbox, Sign
 from narm_dist.runtime.job import Job
 from narm_dist.runtime.placement import Placement
 from narm_dist.runtime.ray_seats import release_all
-from narm_dist.runtime.ray_worker import Start, run_worker
+from narm_dist.runtime.ray_worker import POST_SECONDS, Start, run_worker
 
 # Where the storage is, and never the keys to it: Ray shows a runtime environment to all who can see the cluster.
 SHARED_VARIABLES = (
@@ -57,14 +57,20 @@ class WorkerGroup:
         trainer.fit()
         self.controller, self.ended = trainer.controller, trainer.controller.run.remote()
         self.collecting: ray.ObjectRef | None = None
+        self.is_stopping = False
 
-    def collect(self, stop_asked: bool, seconds: float) -> tuple[list[Any], dict[int, Sign]] | None:
-        """The workers' events and signs of life, or None if the inbox has not answered yet."""
-        self.collecting = self.collecting or self.inbox.collect.remote(stop_asked)
+    def collect(self, seconds: float) -> tuple[list[Any], dict[int, Sign]] | None:
+        """The workers' events and signs of life, or None if the inbox has not answered in so long."""
+        self.collecting = self.collecting or self.inbox.collect.remote(POST_SECONDS)
         if not ray.wait([self.collecting], timeout=seconds)[0]:
             return None
         answer, self.collecting = self.collecting, None
         return ray.get(answer)
+
+    def ask_to_stop(self) -> None:
+        if not self.is_stopping:
+            self.inbox.ask_to_stop.remote()
+        self.is_stopping = True
 
     def error(self) -> BaseException | None:
         """That Ray Train has ended with."""

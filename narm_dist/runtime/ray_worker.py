@@ -14,13 +14,11 @@ import ray.train
 from narm_dist import pulse
 from narm_dist.data.dataset import Dataset
 from narm_dist.errors import NarmError, Stopped
-from narm_dist.events import Event, ignore
+from narm_dist.events import ignore
 from narm_dist.runtime.job import Job
 from narm_dist.runtime.placement import Placement
 
-POST_SECONDS = (
-    0.2  # by the first worker. One that is told to stop tells the rest, so they can post less often
-)
+POST_SECONDS = 1.0  # the longest between two signs of life
 LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # no restart mends these
 
 
@@ -46,8 +44,7 @@ def run_worker(arguments: dict[str, Start]) -> None:
         first_line = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
         ending = {"kind": "failure", "text": str(error)} if lasting else {"kind": "crash", "text": first_line}
     if rank == 0 or "text" in ending:  # the first worker is the last to have work to do
-        outbox.events.append(ending)
-    outbox.hurry.set()
+        outbox.add(ending)
     threading.Event().wait()  # for the coordinator to end the group
 
 
@@ -78,33 +75,37 @@ def _work(start: Start, rank: int, outbox: "Outbox") -> None:
     make_engine = partial(DeepSpeedEngine, group=group, zero_stage=config.train.zero_stage)
     read = partial(read_with_ray, tasks=4 if placement.gpus else 1)
     report = outbox.add if rank == 0 else ignore
-    work(config, Dataset.open(job.data), run, group, make_engine, read, report, lambda: outbox.stop_asked)
+    work(config, Dataset.open(job.data), run, group, make_engine, read, report, outbox.is_stop_asked)
 
 
 class Outbox:
-    """A thread posts this worker's events and its pulse, and brings back any request to stop."""
+    """A thread posts this worker's events and its pulse."""
 
     def __init__(self, inbox: Any, rank: int) -> None:
-        self.events, self.hurry, self.stop_asked = deque[Any](), threading.Event(), False
-        self._progress: Event | None = None
+        self._events, self._hurry = deque[Any](), threading.Event()
+        self._progress = deque[Any](maxlen=1)  # only the latest matters, and it can wait
+        self._stop = inbox.until_stop.remote().future()
         threading.Thread(target=self._post, args=(inbox, rank), daemon=True).start()
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Any) -> None:
         if event["kind"] == "progress":
-            self._progress = event  # only the latest matters
+            self._progress.append(event)
         else:
-            self.events.append(event)
+            self._events.append(event)
+            self._hurry.set()
+
+    def is_stop_asked(self) -> bool:
+        return bool(self._stop.done() and self._stop.exception() is None)
 
     def _post(self, inbox: Any, rank: int) -> None:
         node = ray.get_runtime_context().get_node_id()
         try:
             while True:
-                progress, self._progress = self._progress, None
-                events = [self.events.popleft() for _ in range(len(self.events))] + [progress] * bool(
-                    progress
-                )
-                self.stop_asked = ray.get(inbox.post.remote(rank, node, pulse.count, events))
-                if self.hurry.wait(POST_SECONDS * (5 if rank else 1)):
-                    self.hurry.clear()
+                self._hurry.clear()
+                events = [
+                    queue.popleft() for queue in (self._events, self._progress) for _ in range(len(queue))
+                ]
+                ray.get(inbox.post.remote(rank, node, pulse.count, events))
+                self._hurry.wait(POST_SECONDS)
         except ray.exceptions.RayError:
             os._exit(1)  # the coordinator has given this group up, and a successor may be writing
