@@ -55,6 +55,8 @@ class Pacing(ExecutionCallback):
 def _streamed(pieces: list[Piece], tasks: int) -> Generator[Histories, None, None]:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars, context.custom_execution_callback_classes = False, [Pacing]
+    # It would take slow training for a stall, after half an hour on one block. The coordinator finds real ones.
+    context.execution_no_progress_timeout_s = -1
     context.execution_options.preserve_order = True
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=BUFFER_BYTES
