@@ -10,7 +10,7 @@ from torch import Tensor
 from narm_dist.kernels import fast_kernels
 
 LOWEST = -1e30  # stands for no score; unlike -inf, it can be subtracted from itself
-CHUNK_BYTES = 24 << 20  # of scores. From 32 MiB on, glibc would map fresh pages for them at every step
+CHUNK_BYTES = 48 << 20  # of scores. Each chunk reads all items and rewrites their gradient, so few are better
 SMALLEST_CHUNK = 64  # queries; a chunk's scores are then about as large as the items' own gradient
 
 
@@ -57,7 +57,7 @@ def plain_exponentiate(scores: Tensor, sample: Sample | None) -> tuple[Tensor, T
 
 def chunk_size(softmax: Softmax, largest: int = sys.maxsize) -> int:
     """How many queries to score at a time. Chunks are even, with no short last one."""
-    count, budget = len(softmax.queries), CHUNK_BYTES if softmax.queries.is_cpu else 64 * CHUNK_BYTES
+    count, budget = len(softmax.queries), CHUNK_BYTES if softmax.queries.is_cpu else 32 * CHUNK_BYTES
     fitting = budget // (softmax.dtype.itemsize * (softmax.most_items or len(softmax.items)))
     return -(-count // -(-count // min(max(SMALLEST_CHUNK, fitting), largest)))
 
