@@ -71,7 +71,10 @@ class Baseline(ABC):
             self.fill(Histories(clicks, end, span), ballot)
 
         with ThreadPoolExecutor() as pool:
-            list(pool.map(work, in_parts(histories, share), *(field.split(share) for field in best)))
+            each = (
+                map if histories.size <= share else pool.map
+            )  # a thread takes longer to start than one list
+            list(each(work, in_parts(histories, share), *(field.split(share) for field in best)))
         return best
 
 

@@ -19,7 +19,6 @@ from narm_dist.portable.session import (
     TABLE,
     Search,
     network_of,
-    output_vectors,
     record_answer,
 )
 
@@ -37,16 +36,16 @@ class Halves(NamedTuple):
 class QuickAnswers:
     deepest = DEPTHS[-1]
 
-    def __init__(self, network: NeuralScorer) -> None:
+    def __init__(self, network: NeuralScorer, screen: Screen) -> None:
         self.network, self.table, self.history = network, network.table.shard.numpy(), network.reading.history
         self.sizes = [*(size for size in SIZES if size < self.history), self.history]
-        self.screen, self._halves = Screen.of(output_vectors(network)), dict[tuple[int, int], Halves]()
+        self.screen, self._halves = screen, dict[tuple[int, int], Halves]()
         self.top_k([], 1)
 
     @classmethod
-    def of(cls, scorer: Scorer) -> "QuickAnswers | None":
+    def of(cls, scorer: Scorer, screen: Screen) -> "QuickAnswers | None":
         try:
-            return cls(network_of(scorer))
+            return cls(network_of(scorer), screen)
         except Unportable:
             return None
 
@@ -64,8 +63,8 @@ class QuickAnswers:
         before, passed, search, after = self._halves[shape]
         given = np.array([*rows, *[0] * (size - len(rows)), len(rows)], np.int32)
         query, *values = before.run(None, {ROWS: given[:-1], COUNT: given[-1:], TABLE: self.table})
-        scores, best = self.screen.top_k(query[0], search.depth)
-        found = {search.scores: scores[None], search.rows: best.astype(np.int64)[None]}
+        scores, best = self.screen.top_k(query, search.depth)
+        found = {search.scores: scores, search.rows: best.astype(np.int64)}
         return after.run(None, found | dict(zip(passed, values, strict=True)))
 
     def _record(self, size: int, k: int) -> Halves:
@@ -73,8 +72,8 @@ class QuickAnswers:
         answer = record_answer(graph, network, size, k)
         search = answer.search
         inputs = [described(name, TensorProto.INT32, [n]) for name, n in ((ROWS, size), (COUNT, 1))]
-        matrices = {TABLE: self.table, OUTPUTS: self.screen.items}
-        inputs += [described(name, TensorProto.FLOAT, array.shape) for name, array in matrices.items()]
+        matrices = {TABLE: self.table.shape, OUTPUTS: (network.items, network.encoder.decoder.query_width)}
+        inputs += [described(name, TensorProto.FLOAT, shape) for name, shape in matrices.items()]
         results = {
             answer.scores: described("best_scores", TensorProto.FLOAT, [k]),
             answer.rows: described("best", TensorProto.INT32, [k]),

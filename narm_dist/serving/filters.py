@@ -41,7 +41,7 @@ class Lister:
     allowed: np.ndarray  # [items] bool
 
     def __post_init__(self) -> None:
-        self.count, self.headroom = int(self.allowed.sum()), 0
+        self.count, self.headroom = int(np.count_nonzero(self.allowed)), 0
         if 2 * self.count < self.scorer.items:
             self.scorer, self.headroom = _favouring(self.scorer, self.allowed)
 
@@ -97,12 +97,11 @@ class _FavouringTable(Table):
     """The first `head` places are the true ones, since other scores are reckoned from theirs."""
 
     def __init__(self, table: Table, allowed: np.ndarray, head: int) -> None:
-        self.items, self.width, self.group, self.shard = table.items, table.width, table.group, table.shard
-        self.head, self.allowed = head, torch.from_numpy(allowed).to(table.group.device)
-        self.rows, self.few = (
-            self.allowed.nonzero()[:, 0].int(),
-            Table(int(allowed.sum()), table.width, table.group),
-        )
+        vars(self).update(vars(table))
+        self.whole, self.head, device = table, head, table.group.device
+        self.allowed = torch.from_numpy(allowed).to(device)
+        self.rows = torch.from_numpy(np.flatnonzero(allowed)).int().to(device)
+        self.few = Table(len(self.rows), table.width, table.group)
         torch.index_select(table.shard, 0, self.rows, out=self.few.shard)
 
     def top_k(self, queries: Tensor, k: int, outputs: Callable[[Tensor], Tensor], limit: int) -> Best:
@@ -111,7 +110,7 @@ class _FavouringTable(Table):
         own = own._replace(rows=self.rows[own.rows])
         if not self.head and k <= self.few.items:
             return own
-        every = super().top_k(queries, k, outputs, limit)
+        every = self.whole.top_k(queries, k, outputs, limit)
         # Each candidate's turn: the head, the allowed items, the rest, and never an item's second mention.
         turns = torch.where(torch.arange(k, device=queries.device) < self.head, 0, 2).expand_as(every.rows)
         turns = torch.cat([turns.masked_fill(self.allowed[every.rows], 3), torch.ones_like(own.rows)], 1)

@@ -3,17 +3,18 @@
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from narm_dist.data.sessions import Sessions
 from narm_dist.errors import NarmError
 from narm_dist.evaluation.scorer import Scorer
+from narm_dist.evaluation.screened import ScreenedTable, screened
 from narm_dist.parallel.group import Group
 from narm_dist.serving.filters import LISTED_AT_ONCE, Lister, Wishes
+from narm_dist.serving.id_index import IdIndex
 from narm_dist.serving.questions import ItemId, Moment, as_batch, check_k, texts
 from narm_dist.serving.saved_model import SavedModel
 from narm_dist.training.sizing import pick_device
@@ -21,7 +22,6 @@ from narm_dist.training.sizing import pick_device
 if TYPE_CHECKING:
     from narm_dist.portable.quick import QuickAnswers
 
-QUICK_UP_TO = 2_000_000  # items. That path keeps a dictionary of the ids, and up to 1.25 more tables
 # A batch uses every core anyway, and not each of Numba's threading layers can be entered twice.
 _all_cores = threading.Lock()
 
@@ -61,16 +61,14 @@ class Model:
         check_k(k)
         items, deny = texts(items), None if deny is None else texts(deny, "deny is")
         if times is None and not earlier and allow is None and self._quick:
-            rows, unwanted = self._known(items), self._known(deny or [])
+            rows, unwanted = self._known(items), self._known(deny) if deny else []
             skipped = {*unwanted, *rows} if exclude_seen else set(unwanted)
             if k + len(skipped) <= self._quick.deepest and len(skipped) < self.scorer.items:
-                scores, best = (field.tolist() for field in self._quick.top_k(rows, k + len(skipped)))
-                places = [place for place, row in enumerate(best) if row not in skipped][:k]
-                return Recommendations([self._ids[best[n]] for n in places], [scores[n] for n in places])
-        each: dict[str, Any] = {
-            name: [given] for name, given in (("times", times), ("earlier", earlier)) if given is not None
-        }
-        return self.recommend_many([items], k, exclude_seen=exclude_seen, allow=allow, deny=deny, **each)[0]
+                scores, best = self._quick.top_k(rows, k + len(skipped))
+                places = [place for place, row in enumerate(best.tolist()) if row not in skipped][:k]
+                return Recommendations(self.item_ids.take(best[places]).to_pylist(), scores[places].tolist())
+        batch = as_batch([items], None if times is None else [times], None if earlier is None else [earlier])
+        return self._listed(batch, k, self.lister(Wishes(exclude_seen, allow, deny), self._screened))[0]
 
     def recommend_many(
         self,
@@ -84,15 +82,9 @@ class Model:
         deny: Sequence[ItemId] | None = None,
     ) -> list[Recommendations]:
         lister = self.lister(Wishes(exclude_seen, allow, deny))
-        return [
-            Recommendations(*answer)
-            for batch in in_slices([as_batch(sessions, times, earlier)], k)
-            for answer in zip(
-                *(column.to_pylist() for column in self.answers(batch, k, lister).columns), strict=True
-            )
-        ]
+        return self._listed(as_batch(sessions, times, earlier), k, lister)
 
-    def lister(self, wishes: Wishes) -> Lister:
+    def lister(self, wishes: Wishes, scorer: Scorer | None = None) -> Lister:
         """Ids that the model does not know are passed over."""
         allowed = np.full(self.scorer.items, wishes.allow is None)
         for name, ids, value in (("allow", wishes.allow, True), ("deny", wishes.deny, False)):
@@ -101,7 +93,7 @@ class Model:
                 allowed[rows[(rows >= 0) & (rows < len(allowed))]] = value
         if not allowed.any():
             raise NarmError("The allow and deny lists leave no item that the model knows. Check their ids.")
-        return Lister(self.scorer, wishes.exclude_seen, allowed)
+        return Lister(scorer or self.scorer, wishes.exclude_seen, allowed)
 
     def answers(self, batch: pa.RecordBatch, k: int, lister: Lister) -> pa.Table:
         """`items` and `scores` for one of `in_slices`, after its `session_id` if it has one."""
@@ -125,13 +117,8 @@ class Model:
         return [item for item, row in zip(items, rows, strict=True) if row < 0]
 
     def rows(self, ids: pa.Array) -> np.ndarray:
-        """The table row of each id, or -1. Ids match by their text, so 7 is "7", and "007" is another item."""
-        asked = ids.cast(pa.large_string()).dictionary_encode()
-        # One scan of the catalogue costs less than scoring it does, and needs no index of its size.
-        places = pc.index_in(self.texts, asked.dictionary)
-        row_of = np.full(len(asked.dictionary), -1, np.int32)
-        row_of[places.drop_null().to_numpy()] = pc.indices_nonzero(places.is_valid()).to_numpy()
-        return row_of[asked.indices.to_numpy()]
+        """The table row of each id, or -1."""
+        return self._index.rows(ids)
 
     def sessions(self, batch: pa.RecordBatch) -> Sessions:
         columns = [name for name in self.scorer.reading.columns if name in batch.column_names]
@@ -143,23 +130,27 @@ class Model:
         return pa.concat_arrays([ids.cast(pa.large_string()) for ids in (self.item_ids, self.input_ids)])
 
     @cached_property
+    def _index(self) -> IdIndex:
+        return IdIndex(self.texts)
+
+    @cached_property
+    def _screened(self) -> Scorer:
+        return screened(self.scorer)
+
+    @cached_property
     def _quick(self) -> "QuickAnswers | None":
-        if self.scorer.group.device.type != "cpu" or self.scorer.inputs > QUICK_UP_TO:
+        if not isinstance(table := getattr(self._screened, "table", None), ScreenedTable):
             return None
         from narm_dist.portable.quick import QuickAnswers
 
-        return QuickAnswers.of(self.scorer)
-
-    @cached_property
-    def _ids(self) -> list[ItemId]:
-        return self.item_ids.to_pylist()
-
-    @cached_property
-    def _row_of(self) -> dict[str, int]:
-        return {text: row for row, text in enumerate(self.texts.to_pylist())}
+        return QuickAnswers.of(self.scorer, table.screen)
 
     def _known(self, ids: list[str]) -> list[int]:
-        return [row for row in map(self._row_of.get, ids) if row is not None]
+        return [row for row in self.rows(pa.array(ids, pa.large_string())).tolist() if row >= 0]
+
+    def _listed(self, batch: pa.RecordBatch, k: int, lister: Lister) -> list[Recommendations]:
+        tables = (self.answers(part, k, lister) for part in in_slices([batch], k))
+        return [Recommendations(**answer) for table in tables for answer in table.to_pylist()]
 
 
 def in_slices(batches: Iterable[pa.RecordBatch], k: int) -> Iterator[pa.RecordBatch]:

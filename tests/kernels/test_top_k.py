@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from narm_dist.kernels.cpu import screening
 from narm_dist.kernels.cpu.screening import Screen
 from narm_dist.kernels.top_k import merge_top_k, no_best
 
@@ -36,12 +37,23 @@ def test_finds_the_highest_scores(backend, queries):
 @given(st.integers(1, 700), st.integers(1, 40), st.integers(1, 30), st.sampled_from([1e-4, 1, 1e4]))
 def test_screening_misses_nothing_even_among_items_that_its_bytes_cannot_tell_apart(count, width, k, spread):
     torch.manual_seed(count)
-    query, items = torch.randn(width), 1 + spread * torch.randn(count, width) * torch.rand(count, 1)
-    scores, rows = map(torch.from_numpy, Screen.of(items).top_k(query.numpy(), k := min(k, count)))
+    query, table = torch.randn(width), 1 + spread * torch.randn(count, 1 + width) * torch.rand(count, 1)
+    with mock.patch.object(screening, "KEPT_BYTES", count % 2 * screening.KEPT_BYTES):
+        screen = Screen.of(table, lambda some: 2 * some[:, 1:])
+    (scores,), (rows,) = map(torch.from_numpy, screen.top_k(query[None].numpy(), k := min(k, count)))
+    items = 2 * table[:, 1:]
     exact, rounding = items.double() @ query.double(), 1e-6 * float(items.norm(dim=1).max() * query.norm())
     for expected in (exact.topk(k).values, exact[rows]):
         torch.testing.assert_close(scores.double(), expected, rtol=0, atol=rounding)
     assert len(set(rows.tolist())) == k
+
+
+def test_screening_lists_nan_first_and_the_lowest_of_tied_rows_in_any_slabs(monkeypatch):
+    monkeypatch.setattr(screening, "SLAB", 1)
+    items = torch.ones(900, 5)
+    items[700, 2], items[600] = torch.nan, 2
+    scores, rows = Screen.of(items, lambda some: some).top_k(items[:1].numpy(), 4)
+    assert (scores.tolist(), rows.tolist()) == ([[torch.inf, 10, 5, 5]], [[700, 600, 0, 1]])
 
 
 @pytest.mark.parametrize("queries", [2, 35])

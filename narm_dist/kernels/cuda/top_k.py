@@ -4,8 +4,8 @@ A first sweep finds, in fp16, each query's highest score in every group of 128 i
 scaled into the unit ball, those maxima are within ERROR of the truth, which rules out all but a few groups.
 Only these are scored again, in fp32.
 
-The table's first rows are scored in fp32 outright. They are the most popular, so a query's best often crowd into a few of
-their groups, and the k-th best group would then rule out too little.
+The table's first rows are scored in fp32 outright. They are the most popular, so a query's best often crowd into
+a few groups, and the k-th best group would then rule out too little.
 """
 
 import torch
