@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ def product_rate(device: str, dtype: torch.dtype) -> float:
     return 2 * size**3 / min(seconds_each(route, repeats) for route in routes for _ in range(3))
 
 
+@cache
 def copy_rate() -> float:
     """Bytes a second that the CPU reads and writes, beyond its caches."""
     source, target = torch.ones(2, 1 << 26)

@@ -16,6 +16,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,7 @@ from narm_dist.data.preparation import read_sessions
 from narm_dist.portable.session import network_of, output_vectors
 from narm_dist.serving.filters import Wishes
 from narm_dist.serving.questions import as_batch
+from narm_dist.storage import PathLike
 
 SESSIONS, CONNECTIONS = 32_768, 32
 
@@ -91,38 +94,39 @@ async def send(port: int, sessions: list[list[str]], rate: float, count: int) ->
     return latencies, len(failed)
 
 
-def over_http(path: Path, sessions: list[list[str]], rate: float, seconds: float, board: Scoreboard) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        served = narm_dist.export(path, Path(folder, "model"))
-        command = [sys.executable, "-m", "narm_dist", "serve", str(served), "--port", "0", "--device", "cpu"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout
-                port, process = int(server.stdout.readline().rpartition(":")[2]), psutil.Process(server.pid)
-                fetch(port, "/healthz")
-                before, count = sum(process.cpu_times()[:2]), round(rate * seconds)
-                latencies, failed = uvloop.run(send(port, sessions, rate, count))
-                board.show(
-                    f"HTTP at {rate:,.0f} requests/s: 99th percentile, ms",
-                    1e3 * np.quantile(latencies, 0.99),
-                    at_most=20,
-                )
-                board.show("  median", 1e3 * float(np.median(latencies)))
-                board.show(
-                    "  the server's processor time for each",
-                    1e3 * (sum(process.cpu_times()[:2]) - before) / count,
-                )
+@contextmanager
+def served(model: PathLike) -> Iterator[tuple[int, psutil.Process]]:
+    """`narm serve`, once it answers: its port and its process."""
+    command = [sys.executable, "-m", "narm_dist", "serve", str(model), "--port", "0", "--device", "cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            fetch(port := int(server.stdout.readline().rpartition(":")[2]), "/healthz")
+            yield port, psutil.Process(server.pid)
+        finally:
+            server.terminate()
 
-                # The same weights under another manifest are loaded like any new model.
-                manifest = json.loads((served / "model.json").read_text())
-                (served / "next").write_text(json.dumps(manifest | {"note": "switched"}))
-                (served / "next").rename(served / "model.json")
-                latencies, more = uvloop.run(send(port, sessions, rate, count))
-                assert "narm_serve_switches_total 1" in (fetch(port, "/metrics") or ""), "it did not switch"
-                board.show("  99th percentile across a switch of models", 1e3 * np.quantile(latencies, 0.99))
-                board.show("  failed requests", failed + more, at_most=0)
-            finally:
-                server.terminate()
+
+def over_http(path: Path, sessions: list[list[str]], rate: float, seconds: float, board: Scoreboard) -> None:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        served(narm_dist.export(path, model := Path(folder, "model"))) as (port, process),
+    ):
+        before, count = sum(process.cpu_times()[:2]), round(rate * seconds)
+        latencies, failed = uvloop.run(send(port, sessions, rate, count))
+        slowest, used = np.quantile(latencies, 0.99), sum(process.cpu_times()[:2]) - before
+        board.show(f"HTTP at {rate:,.0f} requests/s: 99th percentile, ms", 1e3 * slowest, at_most=20)
+        board.show("  median", 1e3 * float(np.median(latencies)))
+        board.show("  the server's processor time for each", 1e3 * used / count)
+
+        # The same weights under another manifest are loaded like any new model.
+        manifest = json.loads((model / "model.json").read_text())
+        (model / "next").write_text(json.dumps(manifest | {"note": "switched"}))
+        (model / "next").rename(model / "model.json")
+        latencies, more = uvloop.run(send(port, sessions, rate, count))
+        assert "narm_serve_switches_total 1" in (fetch(port, "/metrics") or ""), "it did not switch"
+        board.show("  99th percentile across a switch of models", 1e3 * np.quantile(latencies, 0.99))
+        board.show("  failed requests", failed + more, at_most=0)
 
 
 def measure(model: Path, log: Path, rate: float, seconds: float, board: Scoreboard) -> None:

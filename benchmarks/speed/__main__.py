@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import commands, evaluation, plan, scale, start, training
+from benchmarks.speed import answers, commands, evaluation, plan, scale, start, training
 from benchmarks.speed.bench import Bench
 
 PARTS = {
@@ -13,6 +13,7 @@ PARTS = {
     "workers": scale.workers,
     "scale": scale.sizes,
     "evaluation": evaluation.exact,
+    "answers": answers.each_model,
     "start": start.first_step,
     "plan": plan.against_runs,
     "commands": commands.each_interface,
