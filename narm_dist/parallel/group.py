@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from narm_dist.parallel.sockets import Sockets
 from narm_dist.parallel.stopwatch import Stopwatch
 
 Value = TypeVar("Value")
@@ -19,25 +20,37 @@ class Group:
     size: int = 1
     on_device: Any = None  # the process group for tensors on `device`
     on_host: Any = None  # a gloo group, so that ids and counts travel without waiting for the device
+    sockets: Sockets | None = None  # carry tensors on the host instead, if all workers are on one machine
     routing: "Group | None" = None  # the same workers again, for the thread that routes the next batches
     saving: "Group | None" = None  # and for the thread that finishes a checkpoint
     exchanging: Stopwatch = field(default_factory=Stopwatch, compare=False)  # the time spent in collectives
 
     @classmethod
-    def of_all_processes(cls, device: torch.device) -> "Group":
+    def of_all_processes(cls, device: torch.device, folder: str | None = None) -> "Group":
+        """Workers that are all on one machine pass a private `folder` to meet in."""
         on_host = dist.group.WORLD if device.type == "cpu" else dist.new_group(backend="gloo")
         group = cls(device, dist.get_rank(), dist.get_world_size(), dist.group.WORLD, on_host)
-        routing, saving = (
-            replace(group, on_host=dist.new_group(backend="gloo"), exchanging=Stopwatch()) for _ in range(2)
+        own, for_routing = (
+            Sockets.join(f"{folder}/{name}", group.rank, group.size, lambda: group.sum(torch.zeros(1)))
+            if folder
+            else None
+            for name in ("step", "routing")
         )
-        return replace(group, routing=routing, saving=saving)
+        routing, saving = (
+            replace(group, on_host=dist.new_group(backend="gloo"), sockets=sockets, exchanging=Stopwatch())
+            for sockets in (for_routing, None)
+        )
+        return replace(group, sockets=own, routing=routing, saving=saving)
 
     def _carrier(self, tensor: Tensor) -> Any:
         return self.on_host if tensor.is_cpu else self.on_device
 
     def sum(self, tensor: Tensor) -> Tensor:
         """In place."""
-        if self.size > 1:
+        if self.size > 1 and self.sockets and tensor.is_cpu:
+            padded = torch.nn.functional.pad(tensor.flatten(), (0, -tensor.numel() % self.size))
+            tensor.copy_(self.gather(self.scatter_sum(padded))[: tensor.numel()].view_as(tensor))
+        elif self.size > 1:
             with self.exchanging.timing(tensor.is_cuda):
                 dist.all_reduce(tensor, group=self._carrier(tensor))
         return tensor
@@ -46,9 +59,14 @@ class Group:
         """Sends `send[w]` rows to worker w, and returns the `receive[w]` rows from each, joined."""
         if self.size == 1:
             return tensor
-        received = tensor.new_empty(sum(receive), *tensor.shape[1:])
+        tensor, received = tensor.detach().contiguous(), tensor.new_empty(sum(receive), *tensor.shape[1:])
         with self.exchanging.timing(tensor.is_cuda):
-            dist.all_to_all_single(received, tensor.contiguous(), receive, send, group=self._carrier(tensor))
+            if self.sockets and tensor.is_cpu:
+                outgoing, incoming = tensor.split(send), received.split(receive)
+                incoming[self.rank].copy_(outgoing[self.rank])
+                self.sockets.exchange(outgoing, incoming)
+            else:
+                dist.all_to_all_single(received, tensor, receive, send, group=self._carrier(tensor))
         return received
 
     def gather(self, tensor: Tensor, sizes: list[int] | None = None) -> Tensor:

@@ -1,6 +1,9 @@
 """DeepSpeed around the encoder. The table stays outside: DeepSpeed would copy the first shard over the others."""
 
 import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -41,6 +44,8 @@ class DeepSpeedEngine:
         for name in COLLECTIVES if group.size > 1 else ():
             timing = group.exchanging.timing(group.device.type == "cuda")
             setattr(backend, name, timing(getattr(backend, name)))
+        if group.sockets and group.device.type == "cpu":
+            backend.all_reduce = partial(_reduce_over_sockets, group, backend.all_reduce)
         self.averages_over = group.size
         self.copies = 1 if zero_stage else group.size
 
@@ -49,3 +54,12 @@ class DeepSpeedEngine:
 
     def step(self) -> None:
         self.forward.step()
+
+
+def _reduce_over_sockets(
+    workers: Group, usual: Callable[..., Any], tensor: Tensor, op: Any, group: Any, async_op: bool
+) -> Any:
+    """DeepSpeed's `all_reduce`. Its group always has every worker."""
+    if op.name != "SUM" or async_op:
+        return usual(tensor, op, group, async_op)
+    workers.sum(tensor)

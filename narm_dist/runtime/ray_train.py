@@ -44,7 +44,7 @@ class WorkerGroup:
             dir=scratch
         )  # new each time, or Ray Train would resume an earlier group's state
         on_loopback = all(node["NodeManagerAddress"] in ("127.0.0.1", "::1") for node in ray.nodes())
-        start = Start(job, placement, self.inbox, f"file://{folder}/group" if on_loopback else None)
+        start = Start(job, placement, self.inbox, folder if on_loopback else None)
         trainer = _Trainer(
             run_worker,
             train_loop_config={"start": start},

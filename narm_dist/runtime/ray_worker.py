@@ -26,7 +26,7 @@ class Start(NamedTuple):
     job: Job
     placement: Placement
     inbox: Any
-    rendezvous: str | None  # None if Ray Train has joined the workers already
+    folder: str | None  # in which workers on one machine meet. None if Ray Train has joined them already
 
 
 def run_worker(arguments: dict[str, Start]) -> None:
@@ -64,10 +64,10 @@ def _work(start: Start, rank: int, outbox: "Outbox") -> None:
         from ray.train.torch import get_device
 
         torch.cuda.set_device(device := get_device())
-    if start.rendezvous:
+    if start.folder:
         size = ray.train.get_context().get_world_size()
-        dist.init_process_group(placement.backend, start.rendezvous, rank=rank, world_size=size)
-    group, config, run = Group.of_all_processes(device), job.config, job.run
+        dist.init_process_group(placement.backend, f"file://{start.folder}/group", rank=rank, world_size=size)
+    group, config, run = Group.of_all_processes(device, start.folder), job.config, job.run
     if not (run.lease and run.lease.path.exists()):
         raise NarmError(
             f"Worker {rank} cannot see this job's {run.path}. Use storage that every node shares."
