@@ -1,5 +1,6 @@
 """safetensors files with checksums, and the table as many such files. docs/formats.md describes them."""
 
+import math
 import threading
 import zlib
 from collections.abc import Mapping
@@ -101,10 +102,15 @@ class TableWriting:
 
 def read_table(folder: UPath, entries: list[Entry], group: Group, columns: Mapping[str, Tensor]) -> None:
     """Fills this worker's `columns` from pieces that any number of workers wrote."""
-    for entry in entries:
-        rows = entry["first_row"] + entry["step"] * torch.arange(entry["rows"])
-        own = rows % group.size == group.rank
-        if own.any():
-            piece, places = read_tensors(folder, entry), (rows[own] // group.size).to(group.device)
+
+    def read(entry: Entry) -> None:
+        rows = range(entry["first_row"], entry["first_row"] + entry["step"] * entry["rows"], entry["step"])
+        period = group.size // math.gcd(group.size, rows.step)  # after which the rows' owners repeat
+        for first in (at for at, row in enumerate(rows[:period]) if row % group.size == group.rank):
+            own, piece = rows[first::period], read_tensors(folder, entry)
+            places = slice(own[0] // group.size, own[-1] // group.size + 1, own.step // group.size)
             for name, column in columns.items():
-                column[places] = piece[name][own].to(group.device)
+                column[places] = piece[name][first::period]
+
+    with ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
+        list(pool.map(read, entries))

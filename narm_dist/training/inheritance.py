@@ -22,17 +22,22 @@ def inherit(learner: Learner, dataset: Dataset) -> None:
         own = [part.filter(part["row"].to_numpy() % group.size == group.rank) for part in parts]
     origins = pa.Table.from_batches(own, source.schema_arrow)
     rows, sources, weights = (torch.tensor(np.asarray(column)) for column in origins.columns)
-    places, is_kept = (rows.long() // group.size).to(group.device), weights.isnan()
-    learnt[places], sums = 0, learner.row_optimizer.accumulators
+    sources, order = sources.sort(stable=True)  # so that a piece need not look through them all
+    places, weights = (rows[order].long() // group.size).to(group.device), weights[order]
+    learnt.index_fill_(0, places, 0)
     for entry in start["table"]:
-        offsets = sources - entry["first_row"]
-        at = offsets // entry["step"]
-        if (here := (offsets % entry["step"] == 0) & (at >= 0) & (at < entry["rows"])).any():
-            piece, kept = read_tensors(folder, entry), here & is_kept
-            vectors = piece["vectors"][at[here], : learnt.shape[1]] * weights[here, None].nan_to_num(1)
+        first, step, sums = entry["first_row"], entry["step"], learner.row_optimizer.accumulators
+        low, high = (int(torch.searchsorted(sources, row)) for row in (first, first + step * entry["rows"]))
+        if len(here := low + ((sources[low:high] - first) % step == 0).nonzero()[:, 0]):
+            piece, at, is_kept = (
+                read_tensors(folder, entry),
+                (sources[here] - first) // step,
+                weights[here].isnan(),
+            )
+            vectors = piece["vectors"][at, : learnt.shape[1]].mul_(weights[here, None].nan_to_num(1))
             learnt.index_add_(0, places[here], vectors.to(group.device))
             if "accumulators" in piece and piece["accumulators"].shape[1:] == sums.shape[1:]:
-                sums[places[kept]] = piece["accumulators"][at[kept]].to(group.device)
+                sums[places[here[is_kept]]] = piece["accumulators"][at[is_kept]].to(group.device)
 
     moments = read_tensors(folder, start["optimizer"]) if "optimizer" in start else {}
     if not set(names := MOMENTS[learner.config.optimizer]) <= set(moments):

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from narm_dist.checkpoint.files import TableWriting, read_table
+from narm_dist.checkpoint.files import TableWriting, read_table, write_tensors
 from narm_dist.parallel import table as table_module
 from narm_dist.parallel.group import Group
 from narm_dist.parallel.routing import distinct_by_owner
@@ -52,13 +52,23 @@ def test_top_k_over_shards_is_that_of_the_whole_table(three_workers, items):
         torch.testing.assert_close(results[items][0].scores, expected.values)
 
 
-@pytest.mark.parametrize("readers", [1, 2])
-def test_shards_start_alike_and_load_at_another_worker_count(three_workers, readers):
-    folder, results = three_workers
+def test_shards_start_alike_and_load_as_one_table(three_workers):
+    (folder, results), table = three_workers, Table(101, 6, ALONE)
+    read_table(locate(folder / "101"), results[0][101][1], ALONE, {"vectors": table.shard})
+    assert torch.equal(table.shard, seeded(101, ALONE).shard)
+
+
+@given(st.integers(1, 60), st.integers(1, 6), st.integers(1, 6), st.integers(1, 9))
+def test_any_number_of_workers_read_the_pieces_of_any_other(tmp_path_factory, items, writers, readers, size):
+    folder, whole, entries = locate(tmp_path_factory.mktemp("pieces")), torch.arange(float(items)), []
+    for shard in (range(rank, items, writers) for rank in range(writers)):
+        for rows in (shard[at : at + size] for at in range(0, len(shard), size)):
+            entry = write_tensors(folder, "table", {"vectors": whole[list(rows)]})
+            entries.append(entry | {"first_row": rows.start, "step": writers, "rows": len(rows)})
     for rank in range(readers):
-        table = Table(101, 6, Group(ALONE.device, rank, readers))
-        read_table(locate(folder / "101"), results[0][101][1], table.group, {"vectors": table.shard})
-        assert torch.equal(table.shard, seeded(101, ALONE).shard[rank::readers])
+        shard = torch.full_like(whole[rank::readers], -1)
+        read_table(folder, entries, Group(ALONE.device, rank, readers), {"vectors": shard})
+        assert torch.equal(shard, whole[rank::readers])
 
 
 def test_first_vectors_are_independent_with_the_given_deviation():
