@@ -27,7 +27,7 @@ BLOCK = 32 * COLUMNS  # queries that meet each tile of items
 TILE = 96  # items
 # Errors of a score, as shares of the two lengths' product. The first is ample for 4,096 elements in practice.
 ROUNDING, BF16_ROUNDING = 1e-4, 2**-7 + 2**-16
-WORDS = np.dtype(np.int32 if HAS_BF16 else np.float32)
+OPERANDS = np.dtype(np.int32 if HAS_BF16 else np.float32)
 
 
 def merge_top_k(best: Best, queries: Tensor, items: Tensor, rows: range) -> Best:
@@ -63,15 +63,15 @@ def _scan(found: Array, first_row: int, row_step: int, scores: Array, rows: Arra
 
 @routine
 def _sweep(queries: Array, items: Array, first_row: int, row_step: int, scores: Array, rows: Array) -> None:
-    panels, share = in_panels(queries, WORDS), f32(ROUNDING + BF16_ROUNDING * is_paired(WORDS))
+    panels, share = in_panels(queries, OPERANDS), f32(ROUNDING + BF16_ROUNDING * is_paired(OPERANDS))
     depth, lengths = panels.shape[1], np.empty(TILE, f32)
-    packed, rough = aligned_zeros(TILE, whole_vectors(depth), WORDS), aligned_zeros(TILE, COLUMNS, f32)
+    packed, rough = aligned_zeros(TILE, whole_vectors(depth), OPERANDS), aligned_zeros(TILE, COLUMNS, f32)
     worst, errors = np.empty((1, len(queries)), f32), np.empty((1, len(queries)), f32)
     for t in range(len(queries)):
         worst[0, t], errors[0, t] = scores[t, -1], share * np.sqrt(dot(queries, t, queries, t))
     for start in range(0, len(items), TILE):
         some = items[start : start + TILE]
-        pack(some, packed, 0, depth * is_paired(WORDS))
+        pack(some, packed, 0, depth * is_paired(OPERANDS))
         for i in range(len(some)):
             lengths[i] = np.sqrt(dot(some, i, some, i))
         for first in range(0, len(queries), LANES):
