@@ -12,6 +12,7 @@ PARTS = {
     "presets": training.beside_floors,
     "workers": scale.workers,
     "scale": scale.sizes,
+    "epochs": scale.whole_epochs,
     "evaluation": evaluation.exact,
     "answers": answers.each_model,
     "start": start.first_step,

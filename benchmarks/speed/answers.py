@@ -17,7 +17,8 @@ import narm_dist
 from benchmarks.generated import Shop
 from benchmarks.measuring import Scoreboard, copy_rate, seconds_each
 from benchmarks.serving import served
-from benchmarks.speed.bench import Bench, limit
+from benchmarks.speed.bench import Bench
+from benchmarks.speed.floors import case_seconds
 from benchmarks.speed.training import PRESETS
 from narm_dist.config import load_config
 from narm_dist.data.blocks import read_split
@@ -61,9 +62,9 @@ def in_python(model: Model, name: str, dataset: Dataset, board: Scoreboard) -> l
         "  among 1,000 allowed items", milliseconds(lambda asked: call(model, asked | allow), questions)
     )
     if isinstance(network := getattr(model.scorer, "network", model.scorer), NeuralScorer):
-        elements = items * network.encoder.decoder.query_width
-        board.show("  floors: sessions/s", limit("fp32") / (2 * elements))
-        board.show("    ms", 1e3 * elements / copy_rate())
+        width = network.encoder.decoder.query_width
+        board.show("  floors: sessions/s", 1 / case_seconds(items, width))
+        board.show("    ms", 1e3 * items * width / copy_rate())
     return questions
 
 

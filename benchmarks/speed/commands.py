@@ -16,6 +16,8 @@ from benchmarks import serving
 from benchmarks.generated import Shop
 from benchmarks.servers import ROOT, Cluster
 from benchmarks.speed.bench import NARM, Bench, cost_of
+from benchmarks.speed.floors import Floors
+from narm_dist.data.dataset import Dataset
 from narm_dist.data.demo_shop import shop_log
 
 SETTINGS = {"train.epochs": 1, "train.catch_up": 1, "train.device": "cpu"}
@@ -78,9 +80,12 @@ def every_command(bench: Bench, name: str, log: Path, sessions: Path) -> Path:
         )
         return out
 
+    floor = partial(bench.board.show, "  its floor")
     data = both("prepare", [log], lambda out: narm_dist.prepare(log, out))
     both("plan", [data], lambda _: narm_dist.plan(data), None)
     run = both("train", [data, *FLAGS], lambda out: narm_dist.train(data, out, settings=SETTINGS))
+    floors = Floors.of(run, Dataset.open(data), sessions, bench.folder())
+    floor(floors.training + floors.test + floors.writing)
     for preset in BASELINES:
         both(
             f"train {preset}",
@@ -88,12 +93,18 @@ def every_command(bench: Bench, name: str, log: Path, sessions: Path) -> Path:
             partial(narm_dist.train, data, config=preset),
         )
     both("evaluate", [run, sessions], lambda _: narm_dist.evaluate(run, sessions), None)
+    floor(floors.reading + floors.cases)
     item = str(narm_dist.load(run).recommend([])[0][0])
-    both("recommend one", [run, item], lambda _: narm_dist.load(run).recommend([item]), None)
+    both("recommend one", [run, item], lambda _: narm_dist.load(run).recommend_many([[item]]), None)
+    floor(floors.reading)
     both(
         "recommend a file", [run, "--sessions", sessions], lambda out: narm_dist.recommend(run, sessions, out)
     )
+    floor(floors.reading + floors.sessions)
     both("export", [run], lambda out: narm_dist.export(run, out))
+    floor(floors.reading + floors.writing)
     both("export --onnx", [run, "--onnx"], lambda out: narm_dist.export(run, out, onnx=True))
+    floor(floors.reading + 4 * floors.writing)  # the table, and the output vectors twice
     both("publish", [run], lambda out: narm_dist.publish(run, out), "--to")
+    floor(floors.reading + 3 * floors.test + 2 * floors.writing)
     return run

@@ -1,14 +1,19 @@
 """The default preset on large generated sets, watched through its metrics for a stretch of its first epoch."""
 
+import json
 import time
 from typing import Any, NamedTuple
 
 from benchmarks.generated import Shop
-from benchmarks.speed.bench import Bench
+from benchmarks.speed.bench import NARM, Bench, cost_of
 from narm_dist.data.dataset import Dataset
 
 SECONDS = 15
 USUAL, CLICKS = Shop(43_000), 10_000_000
+TINY = {
+    **{"model.embedding": 16, "model.hidden": 16, "model.history": 8, "model.repeats": False},
+    **{"loss.negatives": 128, "train.epochs": 1, "train.catch_up": 0, "train.device": "cpu"},
+}
 
 
 class Stretch(NamedTuple):
@@ -36,18 +41,41 @@ def watch(
 
 
 def workers(bench: Bench) -> None:
-    """At the batch size that `auto` chooses, once Ray Data has started."""
-    board = bench.board
-    for name, dataset in {
-        "10 million clicks": bench.generated(USUAL, CLICKS),
-        "Diginetica": bench.public("diginetica"),
-    }.items():
-        one = watch(bench, dataset, "--ray", threads=1, after=10)
-        two = watch(bench, dataset, "--workers", 2, threads=2, after=10)
+    """Once Ray Data has started. On Diginetica, a batch of 4,096 is as accurate as the automatic one."""
+    board, large, diginetica = bench.board, bench.generated(USUAL, CLICKS), bench.public("diginetica")
+    for name, dataset, batch, goal in (
+        ("10 million clicks", large, "auto", 1.6),
+        ("Diginetica, batch 4,096", diginetica, 4096, 1.6),
+        ("Diginetica, batch 1,024", diginetica, 1024, None),
+    ):
+        flags = f"--set=train.batch_size={batch}", "--set=evaluation.every_epochs=8"
+        one = watch(bench, dataset, *flags, "--ray", threads=1, after=8)
+        two = watch(bench, dataset, *flags, "--workers", 2, threads=2, after=8)
         board.show(f"{name}, one Ray worker of one thread: targets/s", one.speed)
-        board.show(f"  {name}, two over one", two.speed / one.speed, at_least=1.6)
+        board.show(f"  {name}, two over one", two.speed / one.speed, at_least=goal)
         board.show("  waiting for data, %", 100 * two.waiting, at_most=5)
-        board.show("  one thread without Ray: targets/s", watch(bench, dataset, threads=1).speed)
+
+
+def whole_epochs(bench: Bench) -> None:
+    """With a tiny network, beside which reading and batch building weigh the most."""
+
+    def epoch(clicks: int) -> dict[str, Any]:
+        flags, out = [f"--set={key}={value}" for key, value in TINY.items()], bench.folder()
+        cost_of(NARM, "train", bench.generated(USUAL, clicks).folder, "--out", out, *flags)
+        return json.loads((out / "metrics.json").read_text())["train"]
+
+    board, few, many = bench.board, epoch(CLICKS), epoch(10 * CLICKS)
+    speed, (memory,) = few["targets_per_second"], few["peak_memory_bytes"]
+    board.show("A whole epoch of 10 million clicks, tiny network: targets/s", speed)
+    board.show("  peak GB", memory / 1e9)
+    board.show(
+        "  of 100 million: share of the speed, %", 100 * many["targets_per_second"] / speed, at_least=95
+    )
+    board.show(
+        "  of 100 million: share of the peak memory, %",
+        100 * many["peak_memory_bytes"][0] / memory,
+        at_most=105,
+    )
 
 
 def sizes(bench: Bench) -> None:

@@ -4,7 +4,7 @@ import narm_dist
 from benchmarks.measuring import copy_rate, sized, step_speed
 from benchmarks.recbole_peer import recbole_python, recbole_speed
 from benchmarks.speed.bench import Bench, limit
-from narm_dist.training.sizing import Size
+from benchmarks.speed.floors import target_seconds
 
 # A preset, its loss and precision, and the least that we mean it to be over RecBole.
 RIVALS = [
@@ -53,25 +53,13 @@ def beside_recbole(bench: Bench) -> None:
         )
 
 
-def floor_seconds(size: Size, bytes_a_second: float) -> float:
-    """For a target: its products at the limit of their precision, and three trips of each table row that it touches."""
-    (width, query, weights), config = size.widths(), size.config
-    scoring = limit("fp32" if config.loss.is_ranking else config.train.precision)
-    rows = 2 + size.scored() / int(config.train.batch_size)
-    return (
-        6 * weights / limit("fp32")
-        + 6 * query * size.scored() / scoring
-        + 3 * rows * 4 * width / bytes_a_second
-    )
-
-
 def beside_floors(bench: Bench) -> None:
-    rate, distances = copy_rate(), {}
-    bench.board.show("Copying memory: GB/s", rate / 1e9)
+    distances = {}
+    bench.board.show("Copying memory: GB/s", copy_rate() / 1e9)
     for preset, name in PRESETS.items():
         size = sized(preset, {}, dataset := bench.public(name))
         speed = step_speed(size, dataset)
-        distances[preset] = 1 / speed / floor_seconds(size, rate)
+        distances[preset] = 1 / speed / target_seconds(size)
         bench.board.show(f"{preset} on {name}: targets/s", speed)
         bench.board.show(
             f"  {preset}, times its floor", distances[preset], at_most=round(3 * distances["narm"], 1)
