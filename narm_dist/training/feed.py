@@ -65,10 +65,7 @@ class Feed:
     def steps(self, epoch: Epoch) -> Generator[Step, None, None]:
         """Take the epochs in order."""
         # A step leaves a CPU's caches cold, so building several batches in a row costs far less for each.
-        steps, burst = (
-            self._steps(epoch),
-            BURST if self.group.device.type == "cpu" and self.group.size == 1 else 1,
-        )
+        steps, burst = self._steps(epoch), BURST if self.group.device.type == "cpu" else 1
         while built := list(islice(steps, burst)):
             yield from built
 

@@ -17,8 +17,8 @@ SNAPSHOT_BYTES = 512 << 20  # the most of its shard that a CPU worker copies, to
 # Measured on a CPU. Evaluation reuses the memory of a step.
 LIBRARY_BYTES, RAY_BYTES, EVALUATION_BYTES = 500 << 20, 240 << 20, 170 << 20
 WRITE_RATE = 5e8  # bytes a second of a checkpoint
-GROUP_SECONDS = 5e-3  # that DeepSpeed and the collectives' latency add to a step
-LINK_RATES = {"cpu": 6e8, "cuda": 1e11}  # bytes a second: of gloo on one machine, and assumed of NCCL
+GROUP_SECONDS = 3e-3  # that DeepSpeed and the collectives' latency add to a step
+LINK_RATES = {"cpu": 2e9, "cuda": 1e11}  # bytes a second: of sockets on one machine, and assumed of NCCL
 
 
 class Hardware(NamedTuple):
