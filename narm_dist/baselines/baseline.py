@@ -71,9 +71,7 @@ class Baseline(ABC):
             self.fill(Histories(clicks, end, span), ballot)
 
         with ThreadPoolExecutor() as pool:
-            each = (
-                map if histories.size <= share else pool.map
-            )  # a thread takes longer to start than one list
+            each = map if histories.size <= share else pool.map  # a thread is slow to start
             list(each(work, in_parts(histories, share), *(field.split(share) for field in best)))
         return best
 

@@ -1,6 +1,7 @@
 """The workers of one run, and the collectives between them. A lone worker's collectives cost nothing."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -30,17 +31,16 @@ class Group:
         """Workers that are all on one machine pass a private `folder` to meet in."""
         on_host = dist.group.WORLD if device.type == "cpu" else dist.new_group(backend="gloo")
         group = cls(device, dist.get_rank(), dist.get_world_size(), dist.group.WORLD, on_host)
-        own, for_routing = (
-            Sockets.join(f"{folder}/{name}", group.rank, group.size, lambda: group.sum(torch.zeros(1)))
-            if folder
-            else None
-            for name in ("step", "routing")
-        )
+
+        def sockets(name: str) -> Sockets | None:
+            barrier = partial(group.sum, torch.zeros(1))
+            return Sockets.join(f"{folder}/{name}", group.rank, group.size, barrier) if folder else None
+
         routing, saving = (
-            replace(group, on_host=dist.new_group(backend="gloo"), sockets=sockets, exchanging=Stopwatch())
-            for sockets in (for_routing, None)
+            replace(group, on_host=dist.new_group(backend="gloo"), sockets=own, exchanging=Stopwatch())
+            for own in (sockets("routing"), None)
         )
-        return replace(group, sockets=own, routing=routing, saving=saving)
+        return replace(group, sockets=sockets("step"), routing=routing, saving=saving)
 
     def _carrier(self, tensor: Tensor) -> Any:
         return self.on_host if tensor.is_cpu else self.on_device

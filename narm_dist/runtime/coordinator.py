@@ -126,12 +126,8 @@ class Coordinator:
                 return "failure", f"A worker died ({_gist(error)})."
             if hang := watchdog.verdict(signs):
                 return "hang", hang
-            if (
-                signs
-                and watchdog.is_stepping
-                and not resizing
-                and time.monotonic() - surveyed > SURVEY_SECONDS
-            ):
+            is_due = signs and time.monotonic() - surveyed > SURVEY_SECONDS
+            if is_due and watchdog.is_stepping and not resizing:
                 surveyed, spare = time.monotonic(), spare or Seats(placement.resources, placement.most - size)
                 if draining_nodes() & {sign.node for sign in signs.values()}:
                     resizing = "A node is about to go."

@@ -18,9 +18,8 @@ from narm_dist.kernels.cpu.vectors import dot
 Array = np.ndarray
 PANEL, DEPTH = 256, 8  # items, and elements of each, that one loop takes
 SLAB = 64  # panels whose output vectors are worked out at a time
-KEPT_BYTES = (
-    256 << 20
-)  # of those vectors. To work a few out again takes torch as long as to screen 100,000 items
+# Of those vectors. To work a few out again takes torch as long as to screen 50,000 items.
+KEPT_BYTES = 256 << 20
 
 
 class Screen(NamedTuple):
@@ -40,13 +39,8 @@ class Screen(NamedTuple):
         panels = np.zeros((count, -(-width // DEPTH) * DEPTH, PANEL), np.int8)
         steps, errors = np.zeros((2, count, PANEL), np.float32)
         for first in range(0, count, SLAB):
-            part = slice(first, first + SLAB)
-            _to_bytes(
-                exact(slice(first * PANEL, part.stop * PANEL)),
-                panels[part],
-                steps[part],
-                errors[part],
-            )
+            part, rows = slice(first, first + SLAB), slice(first * PANEL, (first + SLAB) * PANEL)
+            _to_bytes(exact(rows), panels[part], steps[part], errors[part])
         is_small = 4 * width * len(vectors) <= KEPT_BYTES
         return cls(len(vectors), exact(slice(None)).__getitem__ if is_small else exact, panels, steps, errors)
 
@@ -100,9 +94,7 @@ def _hopeful(panels: Array, steps: Array, errors: Array, items: int, query: Arra
         for i in range(min(PANEL, items - number * PANEL)):
             if not sums[i] < sure[0, -1]:
                 rows[count], highest[count], count = number * PANEL + i, sums[i], count + 1
-                least = larger(
-                    sums[i] - 2 * length * errors[number, i], f32(-np.inf)
-                )  # NaN is sure of nothing
+                least = larger(sums[i] - 2 * length * errors[number, i], f32(-np.inf))  # never NaN
                 insert(least, 0, sure, sure_rows, 0)
     return rows[:count][~(highest[:count] < sure[0, -1])]
 
