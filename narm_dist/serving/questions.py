@@ -49,7 +49,11 @@ def texts(items: Sequence[ItemId], subject: str = "A session is") -> list[str]:
     for item in (items := _listed(items, f"{subject} a list of item ids")):
         if not isinstance(item, (str, int, numbers.Integral)):
             raise NarmError(f"An item id is text or a whole number, not {item!r}.")
-    return list(map(str, items))
+    try:
+        "".join(words := list(map(str, items))).encode()
+    except UnicodeEncodeError:
+        raise NarmError(f"Item ids must be valid Unicode, and one of {words!a:.200} is not.") from None
+    return words
 
 
 def _listed(values: Iterable[Any], rule: str) -> list[Any]:

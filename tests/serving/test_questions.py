@@ -65,3 +65,8 @@ def test_every_way_of_asking_reads_the_same_times_and_earlier_sessions(run, tmp_
 def test_a_mistake_in_them_is_named(run, given, cause):
     with pytest.raises(NarmError, match=cause):
         narm_dist.load(run).recommend(["article", "back"], **given)
+
+
+def test_an_id_from_undecodable_bytes_is_refused(run):
+    with pytest.raises(NarmError, match="valid Unicode"):
+        narm_dist.load(run).recommend(["home", b"caf\xe9".decode(errors="surrogateescape")])
