@@ -22,6 +22,7 @@ from narm_dist.storage import http_status
 
 PATIENCE_VARIABLE, DEFAULT_PATIENCE = "NARM_S3_RETRY_SECONDS", 300
 LONGEST_PAUSE, FORGET_SECONDS = 5.0, 60.0
+UPLOAD_SECONDS, SLOWEST_UPLOAD = 30.0, 250e3  # an upload gets so long, and time for its bytes at this rate
 _CONNECTION_FAULTS = (
     exceptions.ConnectionError,
     aiohttp.ClientError,
@@ -47,7 +48,9 @@ class PatientS3(s3fs.S3FileSystem):
             raise NarmError(f"{PATIENCE_VARIABLE} must be a number of seconds.") from None
 
     async def _call_s3(self, *arguments: Any, **options: Any) -> Any:
-        return await self._patiently(partial(super()._call_s3, *arguments, **options))
+        """The client's own time limits start only once a body has been sent."""
+        limit = UPLOAD_SECONDS + len(options["Body"]) / SLOWEST_UPLOAD if "Body" in options else math.inf
+        return await self._patiently(partial(super()._call_s3, *arguments, **options), limit)
 
     async def _cat_file(self, *arguments: Any, **options: Any) -> bytes:
         """An outage can also begin while an answer's body is being read."""
@@ -63,13 +66,13 @@ class PatientS3(s3fs.S3FileSystem):
         except FileNotFoundError:
             return False
 
-    async def _patiently(self, request: Callable[[], Awaitable[Any]]) -> Any:
+    async def _patiently(self, request: Callable[[], Awaitable[Any]], limit: float = math.inf) -> Any:
         while True:
             started = time.monotonic()
             if started - self.last_fault > FORGET_SECONDS:
                 self.away_since = math.inf
             try:
-                answer = await _with_pulse(request(), partial(self._is_overdue, started))
+                answer = await _with_pulse(request(), partial(self._is_overdue, started, limit))
             except Exception as error:
                 if _may_pass(error):
                     await _with_pulse(asyncio.sleep(self._pause_after(error, started)))
@@ -83,9 +86,11 @@ class PatientS3(s3fs.S3FileSystem):
                 self.away_since = math.inf
                 return answer
 
-    def _is_overdue(self, started: float) -> bool:
+    def _is_overdue(self, started: float, limit: float) -> bool:
         """Past an outage's deadline, a request gets a few seconds rather than all its timeouts."""
-        return time.monotonic() > max(self.away_since + self.patience, started + LONGEST_PAUSE)
+        return time.monotonic() > min(
+            started + limit, max(self.away_since + self.patience, started + LONGEST_PAUSE)
+        )
 
     def _pause_after(self, error: Exception, started: float) -> float:
         now = self.last_fault = time.monotonic()

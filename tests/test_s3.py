@@ -54,6 +54,16 @@ def test_a_server_that_never_answers_is_given_up_on_and_is_no_hang(relay, monkey
     assert pulse.count > beats
 
 
+def test_an_upload_that_is_met_with_silence_is_sent_again(relay, monkeypatch):
+    monkeypatch.setattr("narm_dist.s3.UPLOAD_SECONDS", 0.5)
+    monkeypatch.setattr(PatientS3, "read_timeout", 1.2)
+    path = locate("s3://shop/a/file")
+    write_file(path, b"old")
+    relay.away_until, relay.excuse = time.monotonic() + 0.8, None
+    write_file(path, b"new")
+    assert path.read_bytes() == b"new"
+
+
 def test_a_refusal_is_not_retried(relay, caplog):
     relay.away_until, relay.excuse = float("inf"), b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n"
     with pytest.raises(PermissionError):
