@@ -75,7 +75,9 @@ class PatientS3(s3fs.S3FileSystem):
                 answer = await _with_pulse(request(), partial(self._is_overdue, started, limit))
             except Exception as error:
                 if _may_pass(error):
-                    await _with_pulse(asyncio.sleep(self._pause_after(error, started)))
+                    # An upload's limit may be longer than our patience, and it still deserves a second try.
+                    since = started if limit == math.inf else time.monotonic()
+                    await _with_pulse(asyncio.sleep(self._pause_after(error, since)))
                 elif isinstance(error, exceptions.BotoCoreError):
                     raise NarmError(f"S3 cannot be used from {socket.gethostname()}: {error}") from error
                 else:

@@ -55,6 +55,7 @@ def test_a_server_that_never_answers_is_given_up_on_and_is_no_hang(relay, monkey
 
 
 def test_an_upload_that_is_met_with_silence_is_sent_again(relay, monkeypatch):
+    monkeypatch.setenv("NARM_S3_RETRY_SECONDS", "0.4")
     monkeypatch.setattr("narm_dist.s3.UPLOAD_SECONDS", 0.5)
     monkeypatch.setattr(PatientS3, "read_timeout", 1.2)
     path = locate("s3://shop/a/file")
