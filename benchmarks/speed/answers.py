@@ -7,7 +7,6 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -56,10 +55,11 @@ def in_python(model: Model, name: str, dataset: Dataset, board: Scoreboard) -> l
     board.show(
         f"{name}: sessions/s in a batch", len(many) / seconds_each(lambda: model.recommend_many(many), 1)
     )
-    board.show("  one session: median ms", milliseconds(partial(call, model), questions))
-    allow = {"allow": model.item_ids[:: items // 1000].to_pylist()}
+    board.show("  one session: median ms", milliseconds(lambda asked: model.recommend(**asked), questions))
+    allow = model.item_ids[:: items // 1000].to_pylist()
     board.show(
-        "  among 1,000 allowed items", milliseconds(lambda asked: call(model, asked | allow), questions)
+        "  among 1,000 allowed items",
+        milliseconds(lambda asked: model.recommend(**asked, allow=allow), questions),
     )
     if isinstance(network := getattr(model.scorer, "network", model.scorer), NeuralScorer):
         width = network.encoder.decoder.query_width
@@ -85,10 +85,6 @@ def prefixes(model: Model, dataset: Dataset) -> list[Question]:
     ]
 
 
-def call(model: Model, question: Question) -> None:
-    model.recommend(**question)
-
-
 def over_http(run: Path, questions: list[Question]) -> float:
     with served(run) as (port, _), closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
 
@@ -100,7 +96,7 @@ def over_http(run: Path, questions: list[Question]) -> float:
         return milliseconds(post, questions)
 
 
-def milliseconds(answer: Callable[[Question], None], questions: list[Question]) -> float:
+def milliseconds(answer: Callable[[Question], object], questions: list[Question]) -> float:
     """The median, of questions asked one after another."""
     seconds: list[float] = []
     for question in questions:

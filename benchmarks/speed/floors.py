@@ -13,10 +13,9 @@ from benchmarks.speed.bench import limit
 from narm_dist.data.dataset import Dataset
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation import read_sessions
+from narm_dist.kernels.cpu.products import HAS_BF16
 from narm_dist.serving.saved_model import SavedModel
 from narm_dist.training.sizing import Hardware, Size
-
-CPU = torch.device("cpu")
 
 
 def target_seconds(size: Size) -> float:
@@ -31,7 +30,7 @@ def target_seconds(size: Size) -> float:
 
 def case_seconds(items: int, width: int) -> float:
     """To score the catalogue for one query, at the faster precision."""
-    return 2 * items * width / max(limit("fp32"), limit("bf16") if Hardware.of(CPU).has_bf16 else 0)
+    return 2 * items * width / max(limit("fp32"), limit("bf16") if HAS_BF16 else 0)
 
 
 class Floors(NamedTuple):
@@ -47,7 +46,7 @@ class Floors(NamedTuple):
     @classmethod
     def of(cls, run: Path, dataset: Dataset, log: Path, scratch: Path) -> "Floors":
         saved, content = SavedModel.open(run), list[bytes]()
-        size = Size(saved.config, saved.manifest["items"], Hardware.of(CPU))
+        size = Size(saved.config, saved.manifest["items"], Hardware.of(torch.device("cpu")))
         lengths = [pc.list_value_length(part["items"]) for part in read_sessions([log], PrepareOptions())]
         sessions, clicks = sum(map(len, lengths)), sum(pc.sum(part).as_py() for part in lengths)
         case = case_seconds(size.items, size.widths()[1])
