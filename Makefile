@@ -1,20 +1,31 @@
 # Each target sets up .venv first, if it has to.
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
 BIN := .venv/bin
+UV_BIN := .tools/uv/bin/uv
 # The tests start hundreds of processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo warm-up test lint
+.PHONY: install demo warm-up test lint lock
 install: .venv/installed
 
 # `make install UV=1` is several times faster, but uv takes only PIP_FIND_LINKS from pip's settings.
-PIP := $(BIN)/pip install
 ifdef UV
-PIP := $(PIP) --quiet uv && $(BIN)/uv pip install --python $(BIN)/python $(addprefix --find-links=,$(PIP_FIND_LINKS))
+PIP := $(UV_BIN) pip install --python $(BIN)/python $(addprefix --find-links=,$(PIP_FIND_LINKS))
+else
+PIP := $(BIN)/pip install
 endif
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+$(UV_BIN):
+	python3 -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv
+
+# uv finds that version among the installed Pythons, and downloads it if it is not there. PYTHON=PATH names one.
+PYTHON ?= $(VERSION)
+$(BIN)/python$(VERSION): | $(UV_BIN)
+	$(UV_BIN) venv --quiet --clear --python $(PYTHON) .venv
+	$(BIN)/python -m ensurepip --default-pip >/dev/null
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python$(VERSION) $(UV_BIN)
 	$(PIP) --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
@@ -33,3 +44,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Moves every library to its latest release. Raise the lower bounds in pyproject.toml to match.
+lock: | $(UV_BIN)
+	$(UV_BIN) pip compile pyproject.toml --quiet --extra dev --upgrade --universal --python-version $(VERSION) \
+		--no-annotate --custom-compile-command 'make lock' --output-file constraints.txt

@@ -1,8 +1,8 @@
 """The peer: RecBole's NARM, in an environment of its own."""
 
 import json
+import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import torch
@@ -14,6 +14,7 @@ from narm_dist.records import Reading
 
 HERE = Path(__file__).resolve().parent
 RECBOLE_STEPS = 60
+PYTHON = "python3.11"  # the newest for which the Ray that it pins has a build
 
 
 def recbole_python(given: Path | None) -> Path:
@@ -22,7 +23,11 @@ def recbole_python(given: Path | None) -> Path:
         return given.absolute()
     folder = HERE.parent / ".venv-recbole"
     if not (folder / "installed").exists():
-        subprocess.check_call([sys.executable, "-m", "venv", folder])
+        if not (python := shutil.which(PYTHON)):
+            raise SystemExit(
+                f"RecBole needs {PYTHON} on PATH, or an environment named with --recbole-python."
+            )
+        subprocess.check_call([python, "-m", "venv", "--clear", folder])
         subprocess.check_call([folder / "bin/pip", "install", "-q", "-r", HERE / "recbole-requirements.txt"])
         (folder / "installed").touch()
     return folder / "bin/python"

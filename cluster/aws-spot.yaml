@@ -1,5 +1,6 @@
 # For Ray's cluster launcher: an on-demand head, and up to eight spot GPUs that start when a job asks for them.
 # Set the image, the region and the instance profile, which needs the bucket (and, on the head, EC2).
+# Give the GPU nodes an ImageId whose NVIDIA driver is 580 or later: Ray's default one is too old for CUDA 13.
 #   ray get-auth-token --generate >/dev/null
 #   ray up cluster/aws-spot.yaml
 #   ray exec cluster/aws-spot.yaml 'ray job submit -- python /opt/narm/launch/train.py s3://shop/logs
@@ -17,9 +18,10 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: narm-dist:0.1.0
+  image: narm-dist:0.2.0
   container_name: narm
   run_options: [--ulimit nofile=65536:65536, --user root] # the launcher's own commands need root, or sudo
+  worker_run_options: [--env NVIDIA_VISIBLE_DEVICES=all] # or the container sees no GPU
 
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token # every node needs the cluster's token

@@ -1,4 +1,5 @@
 # A KubeRay job on one to eight GPUs, which may be spot nodes. Set the image, the paths and the service account.
+# It needs KubeRay 1.5.1 or later.
 #   kubectl apply -f cluster/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
@@ -28,7 +29,7 @@ spec:
           serviceAccountName: narm # needs the bucket, and the rights of Ray's autoscaler
           containers:
             - name: ray-head
-              image: narm-dist:0.1.0
+              image: narm-dist:0.2.0
               ports:
                 - {name: gcs-server, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}
@@ -48,7 +49,7 @@ spec:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: ray-worker
-                image: narm-dist:0.1.0
+                image: narm-dist:0.2.0
                 resources:
                   limits: {cpu: "12", memory: 96Gi, nvidia.com/gpu: "1"}
 ---

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
         train,
     )
 
+__version__ = "0.2.0"
+
 # OpenMP threads wait for work by spinning, for several milliseconds by default. If another program takes one
 # core, a step of many small operations then runs ten times slower. OpenMP reads this when torch is imported.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")

@@ -4,10 +4,9 @@ Shapes: P positions (clicks that the encoder reads), S windows, T targets, K neg
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 Array = Any  # a NumPy array or a tensor; this module is imported where torch is not
-Record = TypeVar("Record")
 
 
 class Reading(NamedTuple):
@@ -104,7 +103,7 @@ class Batch(NamedTuple):
     lanes: Lanes | None = None
 
 
-def map_arrays(record: Record, change: Callable[[Array], Array]) -> Record:
+def map_arrays[Record](record: Record, change: Callable[[Array], Array]) -> Record:
     """The same nested tuples, with `change` applied to every array in them."""
     if isinstance(record, tuple):
         make: Any = getattr(record, "_make", tuple)

@@ -1,7 +1,6 @@
 """A case is a click after its session's first. Its rank is its place in the list that the model would serve."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,12 +12,11 @@ from narm_dist.kernels.top_k import Best
 from narm_dist.parallel.group import Group
 from narm_dist.records import Histories
 
-Part = TypeVar("Part")
 Between = Callable[[], None]
 NO_SESSIONS = Sessions(np.empty(0, np.int32), np.zeros(1, np.int32))
 
 
-def in_step(group: Group, parts: Iterable[Part], nothing: Part) -> Iterator[Part]:
+def in_step[Part](group: Group, parts: Iterable[Part], nothing: Part) -> Iterator[Part]:
     """This worker's parts, then `nothing` for as long as another worker has any. A collective."""
     parts = iter(parts)
     while any(group.gather_counts(int((part := next(parts, nothing)) is not nothing))):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -10,8 +10,6 @@ from torch import Tensor
 
 from narm_dist.parallel.sockets import Sockets
 from narm_dist.parallel.stopwatch import Stopwatch
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class Group:
     def gather_counts(self, count: int) -> list[int]:
         return self.gather(torch.tensor([count])).tolist()
 
-    def gather_values(self, value: Value) -> list[Value]:
+    def gather_values[Value](self, value: Value) -> list[Value]:
         """Every worker's small Python value, in rank order."""
         values = [value] * self.size
         if self.size > 1:

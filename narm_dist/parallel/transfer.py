@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from narm_dist.records import Record, map_arrays
+from narm_dist.records import map_arrays
 
 _DTYPES = {np.dtype(np.int32): torch.int32, np.dtype(np.float32): torch.float32}
 
 
-def upload(record: Record, device: torch.device) -> Record:
+def upload[Record](record: Record, device: torch.device) -> Record:
     if device.type == "cpu":
         return map_arrays(record, torch.from_numpy)
     return unpack(record, pack(record).to(device, non_blocking=True))
@@ -31,7 +31,7 @@ def pack(record: object) -> Tensor:
     return packed
 
 
-def unpack(record: Record, packed: Tensor) -> Record:
+def unpack[Record](record: Record, packed: Tensor) -> Record:
     """`record`, with each array replaced by its view of `packed`."""
     parts = iter(packed.split([_room(array) for array in arrays_of(record)]))
     return map_arrays(record, lambda array: next(parts)[: len(array)].view(_DTYPES[array.dtype]))
