@@ -10,13 +10,14 @@ import numpy as np
 import torch
 
 from narm_dist.baselines.index import Index
+from narm_dist.compiling import cached
 from narm_dist.config import BaselineConfig
 from narm_dist.data.histories import in_parts
 from narm_dist.kernels.top_k import Best, no_best
 from narm_dist.parallel.group import Group
 from narm_dist.records import Histories, Reading
 
-compiled = numba.njit(cache=True, nogil=True)
+compiled = cached()
 ZERO = cast(
     int, np.int64(0)
 )  # for a literal 0, Numba would compile each function that takes it a second time

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from narm_dist import pulse
+from narm_dist.compiling import cached
 from narm_dist.data.blocks import read_block
 from narm_dist.data.dataset import Dataset, Split
 from narm_dist.data.sessions import Sessions
@@ -95,7 +95,7 @@ def _lengths(table: pa.Table) -> np.ndarray:
     return pc.list_value_length(table["items"]).to_numpy()
 
 
-@numba.njit(cache=True, nogil=True)
+@cached
 def _invert(clicks: np.ndarray, offsets: np.ndarray, items: int, history: int) -> tuple[np.ndarray, ...]:
     """Drops repeats from `clicks` and `offsets` in place, and lists each item's sessions by a counting sort."""
     last_holder, starts = np.zeros(items, np.int32), np.zeros(items + 2, np.int32)

@@ -6,6 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from narm_dist.compiling import cached
 from narm_dist.data.retelling import retell
 from narm_dist.data.sessions import ROWS, Sessions
 from narm_dist.records import Histories, Reading
@@ -26,7 +27,7 @@ def every_prefix(
     return Histories(clicks, end, span, targets, opens)
 
 
-@numba.njit((ROWS, ROWS, ROWS, ROWS, numba.int64, numba.int64), cache=True, nogil=True)
+@cached((ROWS, ROWS, ROWS, ROWS, numba.int64, numba.int64))
 def _every_prefix(
     clicks: np.ndarray, offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray, history: int, stride: int
 ) -> tuple[np.ndarray, ...]:

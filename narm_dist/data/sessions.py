@@ -7,6 +7,8 @@ import numba
 import numpy as np
 import pyarrow as pa
 
+from narm_dist.compiling import cached
+
 # Also takes writable arrays, so one compilation serves.
 ROWS = numba.types.Array(numba.int32, 1, "C", readonly=True)
 ToRows = Callable[[pa.Array], np.ndarray]
@@ -106,7 +108,7 @@ def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return _runs(np.ascontiguousarray(starts, np.int32), np.ascontiguousarray(lengths, np.int32))
 
 
-@numba.njit((ROWS, ROWS), cache=True, nogil=True)
+@cached((ROWS, ROWS))
 def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     places, at = np.empty(lengths.sum(), np.intp), 0
     for run in range(len(starts)):

@@ -5,6 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from narm_dist.compiling import cached
 from narm_dist.data.sessions import ROWS
 from narm_dist.records import Future, Histories, Windows
 
@@ -34,7 +35,7 @@ def lay_out_backwards(futures: Histories, targets: int = 0, positions: int = 0) 
     return Future(windows._replace(at=at), exists)
 
 
-@numba.njit((ROWS, ROWS, ROWS, numba.int64, numba.int64), cache=True, nogil=True)
+@cached((ROWS, ROWS, ROWS, numba.int64, numba.int64))
 def _lay_out(
     clicks: np.ndarray, end: np.ndarray, span: np.ndarray, targets: int, positions: int
 ) -> tuple[Any, ...]:
@@ -62,7 +63,7 @@ def _lay_out(
     next_place = np.zeros(longest + 1, np.int32)
     for index in range(window + 1):
         next_place[longest + 1 - runs[index]] += 1
-    next_place = next_place.cumsum()
+    next_place[:] = next_place.cumsum()
     starts, lengths = np.zeros(size, np.int32), np.zeros(size, np.int32)
     for index in range(window + 1):
         place = next_place[longest - runs[index]]

@@ -1,10 +1,11 @@
 """Groups a batch's table rows by the worker that owns them, so that each crosses the network once."""
 
-import numba
 import numpy as np
 
+from narm_dist.compiling import cached
 
-@numba.njit(cache=True, nogil=True)
+
+@cached
 def distinct_by_owner(rows: np.ndarray, workers: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the distinct rows' places in their shards, grouped by owner; the number for each owner; and
     where each of `rows` lies in that list."""

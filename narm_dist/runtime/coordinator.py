@@ -3,22 +3,25 @@
 It holds no training state. Each group goes on from the newest checkpoint, and takes one before a planned change.
 """
 
-import re
 import threading
 import time
 from dataclasses import dataclass
 from typing import Literal
 
 import ray
+from upath import UPath
 
+from narm_dist.data.dataset import Dataset
 from narm_dist.errors import NarmError
 from narm_dist.events import Report, note
 from narm_dist.runtime.job import Job
-from narm_dist.runtime.placement import Placement, place, usable_cores
+from narm_dist.runtime.placement import Placement, place, training_cores
+from narm_dist.runtime.ray_nodes import cause_and_node, check_on_every_node
 from narm_dist.runtime.ray_seats import Seats, draining_nodes, live_nodes, most_room, release_all
 from narm_dist.runtime.ray_train import WorkerGroup
 from narm_dist.runtime.restarts import Restarts
 from narm_dist.runtime.watchdog import Watchdog
+from narm_dist.storage import locate, names_in
 
 POLL_SECONDS, SURVEY_SECONDS = 0.1, 1.0
 WAIT_SECONDS, HOPELESS_SECONDS = 900, 30  # for `recovery.wait_seconds: auto`; nodes may still be joining
@@ -40,11 +43,12 @@ class Coordinator:
         self.recovery, self.has_run = config.recovery, False
         self.restarts = Restarts(self.recovery.restarts, str(self.job.run.log), self.report)
         self.placement = place(
-            self.job.workers, config.train.device, self.private, live_nodes(), usable_cores()
+            self.job.workers, config.train.device, self.private, live_nodes(), training_cores()
         )
 
     def run(self) -> None:
         """Until the run is done or has stopped on request."""
+        check_on_every_node(self._shared_paths())
         while not self.stop_asked.is_set():
             placement, size = self.find_room()
             if not size:
@@ -56,12 +60,19 @@ class Coordinator:
             try:
                 interruption = self.watch(group, placement, size)
             except ray.exceptions.RayActorError as error:
-                interruption = "failure", f"Ray Train failed ({_gist(error)})."
+                interruption = "failure", f"Ray Train failed ({cause_and_node(error)})."
             finally:
                 group.end()
             if interruption is None or self.stop_asked.is_set():
                 return
             self.restarts.record(*interruption)
+
+    def _shared_paths(self) -> list[UPath]:
+        """With the model that a warm start has yet to read."""
+        start = Dataset.open(self.job.data).manifest.get("start")
+        if start and not names_in(self.job.run.checkpoints):
+            return [*self.job.shared_paths, locate(start["model"])]
+        return self.job.shared_paths
 
     def find_room(self) -> tuple[Placement, int]:
         """As many workers as fit, once that is at least the fewest. 0 of them, if asked to stop first."""
@@ -123,7 +134,7 @@ class Coordinator:
                         watchdog.is_stepping = True
                 self.restarts.pass_on(event)
             if error := group.error():
-                return "failure", f"A worker died ({_gist(error)})."
+                return "failure", f"A worker died ({cause_and_node(error)})."
             if hang := watchdog.verdict(signs):
                 return "hang", hang
             is_due = signs and time.monotonic() - surveyed > SURVEY_SECONDS
@@ -133,13 +144,3 @@ class Coordinator:
                     resizing = "A node is about to go."
                 elif size < placement.most and (more := spare.settled(SETTLE_SECONDS)):
                     resizing = f"The cluster now has room for {size + more} workers."
-
-
-def _gist(error: BaseException) -> str:
-    causes = getattr(error, "worker_failures", None) or {
-        0: getattr(error, "controller_failure", None) or error
-    }
-    cause = next(iter(causes.values()))
-    text = " ".join(str(getattr(cause, "health_check_failure", None) or cause).split())
-    reason = re.search(r"The actor is dead because (.+?)\.(?: |$)", text)
-    return reason[1] if reason and "memory" not in text else text[:400]

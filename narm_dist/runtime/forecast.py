@@ -18,8 +18,9 @@ from narm_dist.errors import NarmError
 from narm_dist.kernels.allocation import keep_freed_memory
 from narm_dist.parallel.group import Group
 from narm_dist.records import Histories
-from narm_dist.runtime.placement import threads_each, usable_cores
+from narm_dist.runtime.placement import threads_each, training_cores
 from narm_dist.training.choices import choose
+from narm_dist.training.feature_columns import input_rows
 from narm_dist.training.feed import BURST, Feed, read_in_threads
 from narm_dist.training.launching import launcher
 from narm_dist.training.learner import Learner
@@ -41,13 +42,16 @@ def forecast(config: Config, dataset: Dataset, workers: int) -> dict[str, Any]:
     items, targets = dataset.known_items("validation"), dataset.targets("train")
     hardware = Hardware.of(pick_device(config.train.device))
     config, chosen = choose(config, items, targets, hardware, {})
-    size, each_epoch = Size(config, items, hardware, workers), round(targets * config.train.recent)
+    sharing = workers if hardware.kind == "cpu" else 1
+    size = Size(config, items, hardware, workers, sharing, input_rows(config, dataset))
+    each_epoch = round(targets * config.train.recent)
     seconds = each_epoch / trial_speed(size, dataset) if size.fits else size.epoch_seconds(each_epoch)
     return {
         "items": items,
         "targets": targets,
         "workers": workers,
         "device": hardware.name,
+        "workers_on_device": sharing,
         "device_memory_bytes": hardware.memory,
         "chosen": chosen,
         "memory_bytes": size.memory(),
@@ -75,7 +79,7 @@ def trial_speed(size: Size, dataset: Dataset, seconds: float = TRIAL_SECONDS) ->
             }
         }
     )
-    torch.set_num_threads(threads if size.workers == 1 else threads_each(usable_cores(), size.workers))
+    torch.set_num_threads(threads if size.workers == 1 else threads_each(training_cores(), size.workers))
     try:
         with (
             torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),

@@ -3,7 +3,10 @@
 import re
 from typing import Any, NamedTuple
 
+from upath import UPath
+
 from narm_dist.config import MAX_WORKERS, Config
+from narm_dist.data.dataset import MANIFEST
 from narm_dist.errors import NarmError
 from narm_dist.lease import Lease
 from narm_dist.runtime.run_folder import RunFolder
@@ -28,6 +31,11 @@ class Job(NamedTuple):
     @property
     def run(self) -> RunFolder:
         return RunFolder(locate(self.out), Lease(locate(self.out), *self.lease))
+
+    @property
+    def shared_paths(self) -> list[UPath]:
+        """That every node must see."""
+        return [locate(self.data) / MANIFEST, Lease(locate(self.out), *self.lease).path]
 
 
 def worker_range(workers: WorkersAsked) -> tuple[int, int]:

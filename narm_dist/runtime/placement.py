@@ -6,6 +6,7 @@ from typing import NamedTuple
 import psutil
 
 from narm_dist.errors import NarmError
+from narm_dist.machine import usable_cores
 
 Resources = dict[str, float]
 
@@ -54,10 +55,9 @@ def place(
     return Placement(fewest, most, each, 0, each)
 
 
-def usable_cores() -> int:
+def training_cores() -> int:
     """That a private Ray's workers share."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked, usable = os.environ.get("OMP_NUM_THREADS", ""), usable_cores()
     return int(asked) if asked.isdecimal() else min(usable, psutil.cpu_count(logical=False) or usable)
 
 

@@ -20,9 +20,9 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from narm_dist.data.logs.sql import cores
 from narm_dist.errors import NarmError
 from narm_dist.events import Report, note
+from narm_dist.machine import usable_cores
 from narm_dist.serving.live import LiveModel
 from narm_dist.storage import PathLike
 
@@ -57,7 +57,7 @@ def build_app(live: LiveModel) -> FastAPI:
         "narm_serve_seconds", "To answer a request that has arrived", buckets=BUCKETS, registry=registry
     )
     registry.register(ModelMetrics(live))
-    answered, pool = requests.labels(200), ThreadPoolExecutor(min(cores(), MOST_THREADS))
+    answered, pool = requests.labels(200), ThreadPoolExecutor(min(usable_cores(), MOST_THREADS))
 
     async def recommend(request: Request) -> Response:
         try:
@@ -156,7 +156,7 @@ class BoundedHeaders(HttpToolsProtocol):
         self.unfinished = None
         super().on_headers_complete()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         if self.unfinished is not None and not self.transport.is_closing():
             self.unfinished += len(data)

@@ -1,6 +1,7 @@
 """One worker's whole job: settle the config, train from the last checkpoint, test the model and save it."""
 
 import resource
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from narm_dist.serving.saved_model import Resumable
 from narm_dist.training.checkpoints import Checkpoint, Checkpoints
 from narm_dist.training.choices import choose, with_choices
 from narm_dist.training.engine import TorchEngine
-from narm_dist.training.feature_columns import fill_features
+from narm_dist.training.feature_columns import fill_features, input_rows
 from narm_dist.training.feed import Reader, read_in_threads
 from narm_dist.training.inheritance import inherit
 from narm_dist.training.learner import Learner, MakeEngine
@@ -68,7 +69,9 @@ def work(
         if choice != earlier.get(key):
             report(note(f"{key} = {choice['value']}: {choice['reason']}"))
 
-    with explaining_shortage(Size(config, items, hardware, group.size)):
+    devices = group.gather_values((socket.gethostname(), str(group.device)))
+    sharing = devices.count(devices[group.rank])
+    with explaining_shortage(Size(config, items, hardware, group.size, sharing, input_rows(config, dataset))):
         if group.device.type == "cpu":
             warm_up(config)
         if last:
@@ -101,14 +104,13 @@ def start_learner(
 ) -> Learner:
     keep_freed_memory()
     popularity, model = Popularity.of(dataset, config.loss.popularity_power), config.model
-    features = ItemFeatures(dataset, model.feature_width) if model.reads_features else None
-    weights, rows = last.encoder_weights() if last else None, features.rows if features else 0
-    learner = Learner(config, popularity, group, make_engine, weights, rows)
+    weights = last.encoder_weights() if last else None
+    learner = Learner(config, popularity, group, make_engine, weights, input_rows(config, dataset))
     if last:
         last.restore(learner)
         return learner
-    if features:
-        fill_features(learner.table, features, model.embedding)
+    if model.reads_features:
+        fill_features(learner.table, ItemFeatures(dataset, model.feature_width), model.embedding)
     if "start" in dataset.manifest:
         inherit(learner, dataset)
     return learner

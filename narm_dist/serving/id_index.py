@@ -6,6 +6,7 @@ import numba
 import numpy as np
 import pyarrow as pa
 
+from narm_dist.compiling import cached
 from narm_dist.hashing import mix
 
 
@@ -47,7 +48,7 @@ def _first_slot(slots: np.ndarray, offsets: np.ndarray, letters: np.ndarray, n: 
     return np.int64(mix(bits)) & (len(slots) - 1)  # type: ignore[return-value]
 
 
-@numba.njit(cache=True, nogil=True)
+@cached
 def _fill(slots: np.ndarray, offsets: np.ndarray, letters: np.ndarray) -> None:
     for row in range(len(offsets) - 1):
         slot = _first_slot(slots, offsets, letters, row)
@@ -56,7 +57,7 @@ def _fill(slots: np.ndarray, offsets: np.ndarray, letters: np.ndarray) -> None:
         slots[slot] = row
 
 
-@numba.njit(cache=True, nogil=True)
+@cached
 def _find(
     slots: np.ndarray, known_offsets: np.ndarray, known: np.ndarray, offsets: np.ndarray, letters: np.ndarray
 ) -> np.ndarray:

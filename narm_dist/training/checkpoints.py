@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor
 from upath import UPath
@@ -26,6 +25,7 @@ from narm_dist.checkpoint.files import (
 from narm_dist.config import Config
 from narm_dist.errors import NarmError
 from narm_dist.events import Report, Saved, note
+from narm_dist.machine import available_memory
 from narm_dist.parallel.group import Group
 from narm_dist.storage import DamagedDocument, names_in, read_json, remove, write_json
 from narm_dist.training.learner import Learner
@@ -187,7 +187,7 @@ class Checkpoints:
         """A GPU's shard is copied to the host, whose memory the node's cards share."""
         if self.group.device.type == "cpu":
             return SNAPSHOT_BYTES
-        return psutil.virtual_memory().available // (2 * torch.cuda.device_count())
+        return available_memory() // (2 * torch.cuda.device_count())
 
 
 def _checksum(manifest: dict[str, Any]) -> int:

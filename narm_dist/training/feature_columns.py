@@ -2,8 +2,15 @@
 
 import torch
 
+from narm_dist.config import Config
+from narm_dist.data.dataset import Dataset
 from narm_dist.data.item_features import ItemFeatures
 from narm_dist.parallel.table import Table
+
+
+def input_rows(config: Config, dataset: Dataset) -> int:
+    """A model that reads features has a row for each item that is described, clicked or not. Otherwise 0."""
+    return ItemFeatures(dataset, config.model.feature_width).rows if config.model.reads_features else 0
 
 
 def fill_features(table: Table, features: ItemFeatures, embedding: int) -> None:

@@ -11,17 +11,23 @@ from narm_dist.config import MAX_WORKERS
 from narm_dist.errors import NarmError
 from narm_dist.training.sizing import Size
 
+SURE_SHARE = 0.75  # of the estimate, which a CPU worker has never stayed under
+
 
 @contextmanager
 def explaining_shortage(size: Size) -> Iterator[None]:
     try:
         # Refused beforehand where there is no doubt: on a CPU the system would kill us without a word.
-        if size.memory()["item table"] > size.hardware.memory:
+        least = size.memory()["item table"]
+        if size.hardware.kind == "cpu":
+            least = max(least, int(SURE_SHARE * size.total))
+        if least * size.sharing > size.hardware.memory:
             raise MemoryError
         yield
     except (MemoryError, torch.OutOfMemoryError):
+        each = f"for each of the {size.sharing} workers that share it" if size.sharing > 1 else "a worker"
         raise NarmError(
-            f"Out of memory on {size.hardware.name}: this run needs about {size.total / 1e9:.1f} GB a worker, "
+            f"Out of memory on {size.hardware.name}: this run needs about {size.total / 1e9:.1f} GB {each}, "
             f"and there are {size.hardware.memory / 1e9:.1f} GB. {remedy(size)}"
         ) from None
 
@@ -40,7 +46,8 @@ def remedy(size: Size) -> str:
     if size.fits:
         passes = 2 * config.train.accumulation
         return f"Something else may be using that memory. Free it, or try --set train.accumulation={passes}."
-    workers = (count for count in range(size.workers, MAX_WORKERS + 1) if replace(size, workers=count).fits)
+    counts = range(size.workers, MAX_WORKERS + 1)
+    workers = (count for count in counts if replace(size, workers=count, sharing=1).fits)
     spread = next(workers, None)
     ways = (
         first_fitting("train.accumulation", [2, 3, 4, 6, 12])

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import psutil
 import torch
 
 from narm_dist.config import Config
@@ -11,6 +10,7 @@ from narm_dist.encoders import build_for_training
 from narm_dist.errors import NarmError
 from narm_dist.kernels.cpu.products import HAS_BF16
 from narm_dist.kernels.softmax import SMALLEST_CHUNK
+from narm_dist.machine import total_memory
 from narm_dist.parallel.table import HOST_SLAB_BYTES
 
 SNAPSHOT_BYTES = 512 << 20  # the most of its shard that a CPU worker copies, to train on while it is written
@@ -36,7 +36,7 @@ class Hardware(NamedTuple):
     def of(cls, device: torch.device) -> "Hardware":
         if device.type == "cpu":
             rates = {"fp32": 1.5e11, "bf16": 3e11 if HAS_BF16 else 1.5e11}
-            return cls("cpu", "the CPU", psutil.virtual_memory().total, rates, 2e-3, 5e-6, HAS_BF16)
+            return cls("cpu", "the CPU", total_memory(), rates, 2e-3, 5e-6, HAS_BF16)
         card = torch.cuda.get_device_properties(device)
         rate = card.multi_processor_count * (2.4e12 if card.major >= 9 else 1.2e12)
         return cls(
@@ -68,6 +68,8 @@ class Size:
     items: int
     hardware: Hardware
     workers: int = 1
+    sharing: int = 1  # the workers on this machine, or on this GPU
+    input_rows: int = 0  # of the table, where it has more than the items that are scored
 
     def widths(self) -> tuple[int, int, int]:
         """Of a table row, of a query, and the number of weights in the encoder."""
@@ -87,6 +89,7 @@ class Size:
         """Peak bytes on one worker's device, by purpose."""
         (width, query, weights), model, train = self.widths(), self.config.model, self.config.train
         rows, on_cpu = -(-self.items // self.workers), self.hardware.kind == "cpu"
+        table_rows = -(-max(self.items, self.input_rows) // self.workers)
         targets = int(train.batch_size) / self.workers
         activations = (2 if train.precision == "bf16" and not on_cpu else 4) * 20 * model.hidden
         per_target = (
@@ -104,7 +107,7 @@ class Size:
             loss = rows * 4 * (width + 64 + query * (4 if model.cosine_scale else 1))
         sizes = {
             "item table": (
-                table := rows * (4 * width + 4 + 4 * (width if train.table_sums == "element" else 1))
+                table := table_rows * (4 * width + 4 + 4 * (width if train.table_sums == "element" else 1))
             ),
             "encoder and batch": batch,
             "loss": loss,
@@ -123,7 +126,7 @@ class Size:
 
     @property
     def fits(self) -> bool:
-        return self.total <= self.hardware.memory
+        return self.total * self.sharing <= self.hardware.memory
 
     def operations(self) -> int:
         """The fewest for one target: a multiply-add for each weight and score, forward and twice backward."""

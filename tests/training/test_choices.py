@@ -62,6 +62,18 @@ def test_a_table_larger_than_memory_is_refused_before_it_is_made():
         pytest.fail("training began")
 
 
+@pytest.mark.parametrize("more", [{"sharing": 4}, {"input_rows": 4 * 10**8}], ids=str)
+def test_the_memory_check_counts_all_workers_of_a_machine_and_all_rows_of_the_table(more):
+    config = choose(load_config(), 10**8, 10**9, LAPTOP, {})[0]
+    with explaining_shortage(Size(config, 10**8, LAPTOP, workers=4)):
+        pass
+    with (
+        pytest.raises(NarmError, match="Out of memory"),
+        explaining_shortage(Size(config, 10**8, LAPTOP, 4, **more)),
+    ):
+        pytest.fail("training began")
+
+
 @pytest.mark.parametrize(
     ("hardware", "items", "targets", "expected"),
     [
