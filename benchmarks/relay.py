@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 DROPPING, BUSY = b"", b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+LONG_ANSWER = 2000  # bytes
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -18,6 +19,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.target = "127.0.0.1", int(url.rpartition(":")[2])
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.away_until = 0.0  # by `time.monotonic`
+        self.cut_answers = 0  # so many more long ones break off in the middle
         self.excuse: bytes | None = DROPPING  # sent before closing a connection; None to say nothing at all
 
     def __enter__(self) -> Self:
@@ -46,5 +48,9 @@ class _Connection(socketserver.BaseRequestHandler):
     def answer(self, upstream: socket.socket) -> None:
         with suppress(OSError):
             while chunk := upstream.recv(1 << 20):
+                if self.server.cut_answers and len(chunk) > LONG_ANSWER:
+                    self.server.cut_answers -= 1
+                    self.request.sendall(chunk[:LONG_ANSWER])
+                    break
                 self.request.sendall(chunk)
             self.request.shutdown(socket.SHUT_RDWR)

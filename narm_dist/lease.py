@@ -56,14 +56,14 @@ class Lease:
 
 
 @contextmanager
-def leased(folder: UPath, report: Report) -> Iterator[Lease]:
+def leased(folder: UPath, report: Report, if_taken: str | None = None) -> Iterator[Lease]:
     number, holder = _newest(folder)
     if number and not _has_ended(folder, number, holder, report):
-        raise _in_use(folder, holder)
+        raise _in_use(folder, holder, if_taken)
     lease, ended = Lease(folder, number + 1, uuid.uuid4().hex), threading.Event()
     create_file(lease.path, lease.text(0))
     if not lease.is_held():
-        raise _in_use(folder, _newest(folder)[1])
+        raise _in_use(folder, _newest(folder)[1], if_taken)
 
     def renew() -> None:
         for renewals in count(1):
@@ -118,6 +118,6 @@ def _machine() -> list[Any]:
     return [socket.gethostname(), int(psutil.boot_time()), os.path.realpath(namespace).rpartition("/")[2]]
 
 
-def _in_use(folder: UPath, holder: dict[str, Any]) -> NarmError:
+def _in_use(folder: UPath, holder: dict[str, Any], message: str | None) -> NarmError:
     who = f" (process {holder['pid']} on {holder['machine'][0]})" if holder else ""
-    return NarmError(f"Another run is writing to {folder}{who}. Stop it, or choose another --out.")
+    return NarmError(message or f"Another run is writing to {folder}{who}. Stop it, or choose another --out.")

@@ -13,6 +13,7 @@ from typing import Any
 import aiohttp
 import s3fs
 from botocore import exceptions
+from fsspec.asyn import sync, sync_wrapper
 from upath.implementations.cloud import S3Path
 from upath.registry import register_implementation
 
@@ -23,6 +24,13 @@ from narm_dist.storage import http_status
 PATIENCE_VARIABLE, DEFAULT_PATIENCE = "NARM_S3_RETRY_SECONDS", 300
 LONGEST_PAUSE, FORGET_SECONDS = 5.0, 60.0
 UPLOAD_SECONDS, SLOWEST_UPLOAD = 30.0, 250e3  # an upload gets so long, and time for its bytes at this rate
+# Answers below 500 that ask for another try.
+_PASSING_STATUSES = (408, 429)
+_PASSING_CODES = (
+    *("RequestTimeout", "RequestTimeoutException", "IncompleteBody", "OperationAborted", "SlowDown"),
+    *("Throttling", "ThrottlingException", "RequestThrottled", "RequestLimitExceeded", "TooManyRequests"),
+    "InternalError",  # completing an upload can fail after its 200 has been sent
+)
 _CONNECTION_FAULTS = (
     exceptions.ConnectionError,
     aiohttp.ClientError,
@@ -51,6 +59,18 @@ class PatientS3(s3fs.S3FileSystem):
         """The client's own time limits start only once a body has been sent."""
         limit = UPLOAD_SECONDS + len(options["Body"]) / SLOWEST_UPLOAD if "Body" in options else math.inf
         return await self._patiently(partial(super()._call_s3, *arguments, **options), limit)
+
+    call_s3 = sync_wrapper(_call_s3)  # open files use this, and s3fs's own is bound to its own `_call_s3`
+
+    def _open(self, *arguments: Any, **options: Any) -> Any:
+        file = super()._open(*arguments, **options)
+        if file.readable():
+            file.cache.fetcher = partial(sync, self.loop, self._fetch, file.cache.fetcher)
+        return file
+
+    async def _fetch(self, fetch: Callable[[int, int], bytes], start: int, stop: int) -> bytes:
+        """An open file reads an answer's body outside `_call_s3`."""
+        return await self._patiently(partial(asyncio.to_thread, fetch, start, stop))
 
     async def _cat_file(self, *arguments: Any, **options: Any) -> bytes:
         """An outage can also begin while an answer's body is being read."""
@@ -130,7 +150,8 @@ async def _with_pulse(work: Awaitable[Any], is_overdue: Callable[[], bool] = lam
 
 
 def _may_pass(error: BaseException) -> bool:
-    """A lost connection or the server's own fault, and not a refusal or a bad certificate."""
+    """A lost connection or a server that is failing or busy, and not a refusal or a bad certificate."""
     if isinstance(error.__cause__, exceptions.ClientError):
-        return http_status(error) >= 500
+        status, code = http_status(error), error.__cause__.response.get("Error", {}).get("Code")
+        return status >= 500 or status in _PASSING_STATUSES or code in _PASSING_CODES
     return isinstance(error, _CONNECTION_FAULTS) and not isinstance(error, exceptions.SSLError)

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from narm_dist import pulse
 from narm_dist.errors import NarmError
 
 PathLike = str | os.PathLike[str] | UPath
+_URL = re.compile(r"([a-z][a-z\d+.-]+):/(.*)", re.IGNORECASE | re.DOTALL)
+_S3_SCHEMES = ("s3", "s3a", "s3n")  # Hadoop and Spark write the last two
 
 
 class DamagedDocument(NarmError):
@@ -25,12 +28,24 @@ class DamagedDocument(NarmError):
 
 def locate(path: PathLike) -> UPath:
     """An absolute path, since workers run in other directories."""
-    located = UPath(path)
-    if located.protocol == "s3":
+    text = str(path) if isinstance(path, UPath) else os.fspath(path)
+    scheme, rest = match.groups() if (match := _URL.fullmatch(text)) else ("", text)
+    if scheme.lower() in _S3_SCHEMES:
         from narm_dist.s3 import PatientPath  # s3fs takes a second to import
 
-        return PatientPath(str(located), **located.storage_options)
-    return located if located.protocol else UPath(os.path.abspath(os.path.expanduser(str(located))))  # noqa: PTH100, PTH111
+        if not rest.strip("/"):
+            raise NarmError(f"{text} names no bucket. Write it like s3://shop/logs.")
+        return PatientPath(
+            f"s3://{rest.lstrip('/')}", **path.storage_options if isinstance(path, UPath) else {}
+        )
+    if scheme.lower() == "file":
+        rest = "/" + rest.removeprefix("/localhost/").lstrip("/")
+    elif scheme:
+        raise NarmError(
+            f"{text} cannot be used: paths are local or s3://, not {scheme}://. Copy or mount the files, or reach "
+            "another store that speaks S3's protocol by setting AWS_ENDPOINT_URL."
+        )
+    return UPath(os.path.abspath(os.path.expanduser(rest)))  # noqa: PTH100, PTH111
 
 
 def make_folder(path: UPath) -> None:

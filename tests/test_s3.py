@@ -21,7 +21,38 @@ def relay(s3, monkeypatch):
     PatientS3.clear_instance_cache()
 
 
-@pytest.mark.parametrize("excuse", [DROPPING, BUSY], ids=["dropping", "busy"])
+def refusal(status, code):
+    body = f"<Error><Code>{code}</Code></Error>"
+    return f"HTTP/1.1 {status} No\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n{body}".encode()
+
+
+@pytest.mark.parametrize(
+    "excuse",
+    [
+        refusal(500, "InternalError"),
+        refusal(429, ""),
+        refusal(400, "Throttling"),
+        refusal(400, "RequestTimeout"),
+    ],
+    ids=["500", "429", "throttling", "request timeout"],
+)
+def test_each_request_of_a_streamed_write_is_tried_again(relay, excuse):
+    path, part, relay.excuse = locate("s3://shop/a/streamed"), bytes(5 << 20), excuse
+    with path.fs.open(path.path, "wb", block_size=len(part)) as file:
+        for content in (part, b"end"):  # the first starts an upload, and closing completes it
+            relay.away_until = time.monotonic() + 0.2
+            file.write(content)
+    assert path.read_bytes() == part + b"end"
+
+
+def test_an_answer_that_breaks_off_is_asked_for_again(relay):
+    write_file(path := locate("s3://shop/a/long"), content := os.urandom(50_000))
+    relay.cut_answers = 2
+    with path.open("rb") as file:
+        assert file.read() == content and not relay.cut_answers
+
+
+@pytest.mark.parametrize("excuse", [DROPPING, BUSY, refusal(429, "")], ids=["dropping", "busy", "429"])
 def test_writing_and_reading_sit_out_a_short_outage(relay, excuse, caplog):
     path, relay.excuse = locate("s3://shop/a/file"), excuse
     for request, answer in [

@@ -1,7 +1,7 @@
 """Turns each item's categories, text and vectors into one fixed vector of length 1.
 
-Every category, word and element of a given vector has a random direction of its own, which depends on its name
-and column alone. A column is the weighted sum of its directions, so angles between items stay nearly as they were,
+Every category, word and element of a given vector has a random direction of its own, which depends on it and on its
+column's name alone. A column is the weighted sum of its directions, so angles between items stay nearly as they were,
 at any vocabulary size. Words are weighted by TF-IDF. Each column counts equally.
 """
 
@@ -10,14 +10,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from narm_dist import pulse
+from narm_dist.compiling import cached
 from narm_dist.data.dataset import Dataset
+from narm_dist.data.logs.names import plain
 from narm_dist.errors import NarmError
 from narm_dist.hashing import mix, u64
 
@@ -43,17 +44,33 @@ class ItemFeatures:
         """The vocabulary's items, and then those never clicked."""
         return self.dataset.known_items("test") + self.dataset.manifest["features"]["unclicked_items"]
 
+    @property
+    def kinds(self) -> dict[str, str]:
+        """By column."""
+        return self.dataset.manifest["features"]["columns"]
+
+    def columns(self) -> dict[str, "Categories | Vectors"]:
+        """What makes each column's vectors. This takes a pass over the text and the numbers."""
+        return {name: KINDS[kind](self.batches(name)) for name, kind in sorted(self.kinds.items())}
+
+    def salts(self) -> dict[str, int]:
+        """Each column's, which sets its directions apart from another's. A warm start has its earlier model's."""
+        if "start" not in self.dataset.manifest:
+            return {name: salt_of(name) for name in self.kinds}
+        by_position = {
+            name: position for position, name in enumerate(self.kinds)
+        }  # as the first release began one
+        return self.dataset.manifest["start"].get("feature_salts", by_position)
+
     def vectors(self, rank: int = 0, workers: int = 1) -> Iterator[np.ndarray]:
         """[N, width] for the rows `rank::workers`, in order. An item that is not described has zeros."""
-        kinds: dict[str, str] = self.dataset.manifest["features"]["columns"]
-        weighers = [KINDS[kind](self.batches(name)) for name, kind in kinds.items()]
-        first = 0
-        for batch in self.batches(*kinds):
+        columns, salts, first = self.columns(), self.salts(), 0
+        for batch in self.batches(*columns):
             own = batch.take(np.arange((rank - first) % workers, len(batch), workers))
             total, first = np.zeros((len(own), self.width), np.float32), first + len(batch)
-            for number, (values, weigher) in enumerate(zip(own.columns, weighers, strict=True)):
-                total += weigher.vectors(values, number, self.width)
-            yield _unit(total)
+            for name, column in columns.items():
+                total += column.vectors(own[name], salts[name], self.width)
+            yield unit(total)
 
     def batches(self, *columns: str) -> Iterator[pa.RecordBatch]:
         path = self.dataset.features
@@ -76,7 +93,7 @@ class Categories:
         return Terms(items, _hashed(values.drop_null()), np.ones(len(items)))
 
     def vectors(self, values: pa.Array, salt: int, width: int) -> np.ndarray:
-        return _unit(_project(*self.terms(values), salt, len(values), width))
+        return unit(_project(*self.terms(values), salt, len(values), width))
 
 
 class Texts(Categories):
@@ -113,7 +130,7 @@ class Vectors:
         elements = np.arange(matrix.shape[1])
         directions = _project(elements, elements, np.ones(len(elements)), salt, len(elements), width)
         result = np.zeros((len(values), width), np.float32)
-        result[values.is_valid().to_numpy(zero_copy_only=False)] = _unit(
+        result[values.is_valid().to_numpy(zero_copy_only=False)] = unit(
             matrix.astype(np.float64) @ directions
         )
         return result
@@ -131,6 +148,11 @@ KINDS: dict[str, type[Categories] | type[Vectors]] = {
 }
 
 
+def salt_of(name: str) -> int:
+    """The same in any case and spacing. It has 31 bits."""
+    return zlib.crc32(plain(name).encode()) >> 1
+
+
 def _words(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Each occurrence's item and hashed word."""
     lists = pc.split_pattern_regex(pc.utf8_lower(pc.utf8_normalize(texts, "NFKC")), r"[^\pL\pM\pN]+")
@@ -144,11 +166,11 @@ def _hashed(texts: pa.Array) -> np.ndarray:
     return np.array(distinct, np.int64)[encoded.indices.to_numpy()]
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
+def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
 
-@numba.njit(cache=True, nogil=True)
+@cached
 def _project(
     items: np.ndarray, names: np.ndarray, weights: np.ndarray, salt: int, count: int, width: int
 ) -> np.ndarray:

@@ -1,9 +1,10 @@
 """What `narm prepare` can be told. The command's flags and their help are made from these fields."""
 
+import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from narm_dist.errors import NarmError
 
@@ -15,6 +16,15 @@ PROTOCOLS: dict[str, dict[str, float]] = {
     "yoochoose-1-64": {"min_item_clicks": 5, "test_days": 1, "newest": 1 / 64},
     LAST_SESSION: {},
 }
+
+
+class Dialect(NamedTuple):
+    """How a text file is written. None is the usual way."""
+
+    separator: str | None = None
+    quote: str | None = None  # empty for none
+    encoding: str | None = None
+    is_optional: bool = False  # the file may have a usual separator instead
 
 
 def _option(default: Any, metavar: str, meaning: str, reading: bool = False) -> Any:
@@ -44,7 +54,18 @@ class PrepareOptions:
         True,
     )
     gap_minutes: float | None = _option(
-        None, "N", "Cut each user's clicks into sessions at this idle gap (30 without session ids).", True
+        None,
+        "N",
+        "Cut each user's clicks into sessions at this idle gap. Without session ids it is 30, unless that "
+        "would lose most targets.",
+        True,
+    )
+    separator: str | None = _option(
+        None, "TEXT", "Between a text file's cells, if not a comma, semicolon, tab or pipe.", True
+    )
+    quote: str | None = _option(None, "CHAR|none", 'Around a cell, if not ".', True)
+    encoding: str | None = _option(
+        None, "NAME", "Of text files, if not UTF-8: latin-1, cp1252, utf-16...", True
     )
     max_unreadable: float = _option(0.01, "SHARE", "Stop if more of a file's rows are unreadable.", True)
 
@@ -69,6 +90,31 @@ class PrepareOptions:
         if self.items is not None:
             object.__setattr__(self, "items", _text(self.items))
         self._check()
+        self._check_dialect()
+
+    @property
+    def dialect(self) -> Dialect:
+        separator = "\t" if self.separator in ("\\t", "tab") else self.separator
+        return Dialect(separator, "" if self.quote == "none" else self.quote, self.encoding)
+
+    def _check_dialect(self) -> None:
+        separator, quote, encoding, _ = self.dialect
+        if separator is not None and not (
+            _fits(separator, 4) and separator and (quote or '"') not in separator
+        ):
+            raise NarmError(
+                f"--separator must be 1 to 4 bytes without a quote or a line end, not {separator!r}."
+            )
+        if quote is not None and not (_fits(quote, 1) and quote not in tuple(" ,;|\t")):
+            raise NarmError(
+                f"--quote must be none, or one ASCII character that is no separator, not {quote!r}."
+            )
+        try:
+            "".encode(codecs.lookup(encoding or "utf-8").name)  # the second refuses zip and the like
+        except (LookupError, TypeError):
+            raise NarmError(
+                f"--encoding takes a name like latin-1, cp1252 or utf-16, not {encoding!r}."
+            ) from None
 
     def _check(self) -> None:
         for name, allowed, wanted in (
@@ -104,6 +150,11 @@ class PrepareOptions:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _fits(text: object, most_bytes: int) -> bool:
+    """Whether DuckDB's reader takes it."""
+    return isinstance(text, str) and len(text.encode()) <= most_bytes and not set(text) & set("\r\n\0")
 
 
 def _text(value: object) -> str:

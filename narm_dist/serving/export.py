@@ -33,8 +33,8 @@ def export_model(saved: SavedModel, out: UPath, onnx_k: int | None = None) -> Sa
             write_onnx(saved, Path(local), onnx_k)
         extras = sorted(Path(local).iterdir(), key=lambda path: path.suffix == ".onnx")  # its data before it
         if not ((out / MANIFEST).is_file() and "exported" in SavedModel.open(out).manifest):
-            with staged(out, EXPORT) as folder:
-                write_json(folder / MANIFEST, _copy(saved, folder, extras).manifest)
+            with staged(out, EXPORT) as stage:
+                stage.finish(MANIFEST, _copy(saved, stage.folder, extras).manifest)
             return SavedModel.open(out)
         with leased(out, ignore) as lease:
             try:
@@ -68,7 +68,7 @@ def _copy(saved: SavedModel, folder: UPath, extras: list[Path]) -> SavedModel:
     for name, path in saved.tables.items():
         content = read_file(path)
         files[name] = put(f"{Path(name).stem}-{zlib.crc32(content):08x}.parquet", content)["file"]
-    listing = {"format": FORMAT, "config": saved.config.model_dump(), "files": files}
+    listing = {"format": FORMAT, "files": files}
     manifest = saved.manifest | listing | {"exported": [path.name for path in extras]}
     copy = SavedModel(folder, json.loads(json.dumps(manifest)))
     if (copy.config, copy.items(), copy.input_ids()) != (saved.config, saved.items(), saved.input_ids()):

@@ -70,3 +70,16 @@ def test_each_worker_makes_its_own_rows_in_batches_of_any_size(tmp_path, monkeyp
     assert len(whole) == features.rows == 6
     for rank in range(4):
         assert np.concatenate(list(features.vectors(rank, 4))) == pytest.approx(whole[rank::4], abs=1e-6)
+
+
+def test_a_column_is_known_by_its_name_and_not_its_place(tmp_path):
+    columns = {name: values for name, (values, _) in COLUMNS.items()}
+    reordered = {name.title(): columns[name] for name in reversed(columns)}
+    swapped = columns | {"brand": columns["title"], "title": columns["brand"]}
+    vectors = []
+    for number, given in enumerate([columns, reordered, swapped]):
+        (folder := tmp_path / str(number)).mkdir()
+        vectors += features_of(folder, given, 64).vectors()
+    assert vectors[0] == pytest.approx(vectors[1], abs=1e-6) and not np.allclose(
+        vectors[0], vectors[2], atol=0.01
+    )

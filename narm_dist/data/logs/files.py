@@ -1,61 +1,62 @@
-"""Finds the files that a path, folder or glob stands for, and makes each readable as a plain local file."""
+"""Finds the files that a path, folder, glob or table stands for."""
 
 import glob
-import lzma
 import re
-import shutil
-import zipfile
-import zlib
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
-from typing import IO, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
 
-import pyarrow as pa
 from upath import UPath
 
 from narm_dist.data.dataset import MANIFEST, VOCABULARY
+from narm_dist.data.logs.lakehouse import ICEBERG_METADATA, Rows, live_files, table_format
 from narm_dist.errors import NarmError
-from narm_dist.storage import PathLike, locate
+from narm_dist.storage import PathLike, locate, names_in
 
 _LOG_NAME = re.compile(
     r"(^[^.]+|\.(csv|tsv|tab|txt|dat|log|inter|json|jsonl|ndjson|parquet|pq|parq|gz|zst|bz2|xz|lz4|zip))$",
     re.IGNORECASE,
 )
-_CODECS = {
-    rb"\x1f\x8b": "gzip",
-    rb"\x28\xb5\x2f\xfd": "zstd",
-    rb"BZh\d": "bz2",
-    rb"\x04\x22\x4d\x18": "lz4",
-    rb"\xfd7zXZ": "xz",
-    rb"PK\x03\x04": "zip",
-}
-_CHUNK = 1 << 22
+# A folder that holds all the names of one of these is a data set, a run or a model.
+_OUTPUTS = (
+    {MANIFEST, VOCABULARY},
+    {MANIFEST, "clicks"},
+    {"run.json", "data"},
+    {"run.json", "test"},
+    {"published.json", "versions"},
+    {"model.json"},
+)
+_SPARK_LEFTOVERS = "_temporary"
 
 
 class LogFile(NamedTuple):
     path: UPath
     size: int
     version: str  # changes whenever the file is written
+    rows: Rows | None = None  # for a file of a Delta or Iceberg table, which cannot be read by itself
 
 
 class Listing(NamedTuple):
     files: list[LogFile]
-    skipped: list[str]  # empty, or in a folder and not named like a log
+    skipped: list[str]  # empty, left by a failed job, or in a folder and not named like a log
 
 
 def find_files(paths: Sequence[PathLike], other_inputs: Collection[UPath] = ()) -> Listing:
     """Each file once, in the order given. Folders and globs leave out `other_inputs`, such as test files."""
     found: dict[UPath, LogFile] = {}
-    skipped, others = [], set(map(_real, other_inputs))
+    skipped, others, finder = [], set(map(_real, other_inputs)), _Finder()
     for given in map(locate, paths):
-        for path in _expand(given):
-            if path != given and _real(path) in others:
+        # A shell may have expanded the glob already.
+        if len(paths) > 1 and _SPARK_LEFTOVERS in given.parts:
+            skipped.append(str(given))
+            continue
+        for file in finder.expand(given):
+            if file.path != given and _real(file.path) in others:
                 continue
-            file = _describe(path)
-            if file.size and (path == given or _LOG_NAME.search(path.name)):
-                found.setdefault(_real(path), file)
+            if file.size and (file.path == given or _LOG_NAME.search(file.path.name)):
+                found.setdefault(_real(file.path), file)
             else:
-                skipped.append(str(path))
+                skipped.append(str(file.path))
     if not found:
         raise NarmError(
             f"{', '.join(map(str, paths)) or 'The list of logs'} is empty or holds no log. "
@@ -64,49 +65,92 @@ def find_files(paths: Sequence[PathLike], other_inputs: Collection[UPath] = ()) 
     return Listing(list(found.values()), skipped)
 
 
-def _real(path: UPath) -> UPath:
-    return path if path.protocol else path.resolve()
+class _Finder:
+    """Lists each folder and each table once."""
+
+    def __init__(self) -> None:
+        self.names = cache(_visible_names)
+        self.table = cache(self._table)
+
+    def expand(self, given: UPath) -> Iterator[LogFile]:
+        if given.name.endswith(ICEBERG_METADATA) and given.is_file():
+            yield from _table_files(given, "iceberg")
+            return
+        for path in [given] if given.exists() else self._matches(given):
+            table = next((files for files in map(self.table, path.parents) if files is not None), None)
+            yield from self._walk(path) if table is None else table.get(path, [])
+
+    def _matches(self, pattern: UPath) -> list[UPath]:
+        """A wildcard passes over whatever reading a folder would."""
+        found = pattern.fs.glob(pattern.path) if glob.has_magic(pattern.path) else []
+        if not found:
+            raise NarmError(f"{pattern} does not exist, and matches no file. Check the path.")
+        wildcards = [part for part in pattern.parts if glob.has_magic(part)]
+        spelt_out = set(pattern.parts) - set(wildcards)
+        fixed = next(folder for folder in pattern.parents if not glob.has_magic(folder.path))
+
+        def is_wanted(path: UPath) -> bool:
+            matched = [path, *path.parents[: len(path.parts) - len(fixed.parts) - 1]]
+            return not any(self._is_passed_over(part) for part in matched if part.name not in spelt_out)
+
+        paths = (
+            pattern.with_segments(pattern.fs.unstrip_protocol(m) if pattern.protocol else m) for m in found
+        )
+        return _in_natural_order(filter(is_wanted, paths))
+
+    def _walk(self, path: UPath) -> Iterator[LogFile]:
+        if path.is_file():
+            yield _describe(path)
+        elif not path.is_dir():
+            raise NarmError(f"{path} is not a regular file. Save the log to a file first.")
+        elif (table := self.table(path)) is not None:
+            yield from table[path]
+        else:
+            for child in _in_natural_order(path.iterdir()):
+                if not self._is_passed_over(child):
+                    yield from self._walk(child)
+
+    def _is_passed_over(self, path: UPath) -> bool:
+        """Spark's rule for hidden names; and our own output, which may lie beside the logs."""
+        if path.name.startswith(".") or (path.name.startswith("_") and "=" not in path.name):
+            return True
+        return path.is_dir() and any(marks <= self.names(path) for marks in _OUTPUTS)
+
+    def _table(self, folder: UPath) -> dict[UPath, list[LogFile]] | None:
+        """If the folder is a table: its live files, for itself and for each path in it that has any."""
+        if (kind := table_format(folder, self.names(folder))) is None:
+            return None
+        files = _table_files(folder, kind)
+        below: dict[UPath, list[LogFile]] = {}
+        for file in files:
+            for path in (file.path, *file.path.parents):
+                below.setdefault(path, []).append(file)
+        return below | {folder: files}
 
 
-def _expand(path: UPath) -> list[UPath]:
-    if path.exists():
-        return list(_walk(path))
-    matches = path.fs.glob(path.path) if glob.has_magic(path.path) else []
-    if not matches:
-        raise NarmError(f"{path} does not exist, and matches no file. Check the path.")
-    matched = [path.with_segments(path.fs.unstrip_protocol(m) if path.protocol else m) for m in matches]
-    return _walk_all(matched)
+def _table_files(table: UPath, kind: str) -> list[LogFile]:
+    return [LogFile(file.path, file.size, kind, file.rows) for file in live_files(table, kind)]
 
 
-def _walk(path: UPath) -> Iterator[UPath]:
-    if path.is_dir():
-        yield from _walk_all(list(path.iterdir()))
-    elif path.is_file():
-        yield path
-    else:
-        raise NarmError(f"{path} is not a regular file. Save the log to a file first.")
+def _visible_names(folder: UPath) -> set[str]:
+    """A user who may read a folder need not be allowed to list those above it."""
+    try:
+        return set(names_in(folder))
+    except PermissionError:
+        return set()
 
 
-def _walk_all(paths: list[UPath]) -> list[UPath]:
+def _in_natural_order(paths: Iterable[UPath]) -> list[UPath]:
     """Numbers in names sort by value, so that day-2 comes before day-10."""
 
     def natural(path: UPath) -> list[str | int]:
         return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", str(path)))]
 
-    wanted = [path for path in paths if not path.name.startswith((".", "_")) and not _is_output(path)]
-    return [file for path in sorted(wanted, key=natural) for file in _walk(path)]
+    return sorted(paths, key=natural)
 
 
-def _is_output(path: UPath) -> bool:
-    """A data set, a run or a model that was written beside the logs."""
-    marks: tuple[tuple[str, ...], ...] = (
-        (MANIFEST, VOCABULARY),
-        (MANIFEST, "clicks"),
-        ("run.json", "data"),
-        ("run.json", "test"),
-    )
-    marks += ("published.json", "versions"), ("model.json",)
-    return path.is_dir() and any(all((path / name).exists() for name in names) for names in marks)
+def _real(path: UPath) -> UPath:
+    return path if path.protocol else path.resolve()
 
 
 def _describe(path: UPath) -> LogFile:
@@ -115,55 +159,3 @@ def _describe(path: UPath) -> LogFile:
         return LogFile(path, status.st_size, str(status.st_mtime_ns))
     details = path.fs.info(path.path)
     return LogFile(path, details["size"], str(details.get("ETag") or path.fs.ukey(path.path)))
-
-
-def plain_copy(path: UPath, scratch: Path) -> Path:
-    """The file itself if it is local and uncompressed; otherwise such a copy in `scratch`.
-
-    DuckDB could stream some of these, but on one thread, and without checking that the stream is whole.
-    """
-    local = Path(path.path)
-    if path.protocol:
-        local = scratch / "download"
-        path.fs.get_file(path.path, str(local))
-    with local.open("rb") as file:
-        start = file.read(8)
-    codec = next((name for magic, name in _CODECS.items() if re.match(magic, start)), None)
-    if codec is None:
-        return local
-    plain = scratch / "plain"
-    with plain.open("wb") as target:
-        try:
-            with _decompressed(local, codec, path) as source:
-                shutil.copyfileobj(source, target, _CHUNK)
-        except (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
-            if getattr(error, "errno", None):  # the disk's fault, not the file's
-                raise
-            raise truncated(path, f"{codec}: {error}") from None
-    return plain
-
-
-def _decompressed(local: Path, codec: str, name: UPath) -> IO[bytes]:
-    if codec == "xz":
-        return lzma.open(local)
-    if codec != "zip":
-        return pa.input_stream(str(local), compression=codec)
-    with zipfile.ZipFile(local) as archive:
-        members = [m for m in archive.namelist() if not m.endswith("/") and not m.startswith("__MACOSX")]
-        if len(members) != 1:
-            raise NarmError(
-                f"{name} is a workbook or an archive of {len(members)} files. Save it as CSV, or unpack it."
-            )
-        return archive.open(members[0])
-
-
-def truncated(path: UPath, evidence: str) -> NarmError:
-    return NarmError(f"{path} is truncated or damaged ({evidence}). Copy or export it again.")
-
-
-def last_unfinished_line(local: Path) -> str:
-    """What follows the last line break. A writer that was cut off leaves something there."""
-    with local.open("rb") as file:
-        file.seek(max(0, local.stat().st_size - _CHUNK))
-        tail = file.read()
-    return tail[max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1 :].decode("utf-8-sig", "replace")

@@ -8,12 +8,14 @@ import pyarrow as pa
 from upath import UPath
 
 from narm_dist.data.logs import names
-from narm_dist.data.logs.clicks import id_sql
 from narm_dist.data.logs.columns import id_column
-from narm_dist.data.logs.files import plain_copy
+from narm_dist.data.logs.files import LogFile
 from narm_dist.data.logs.formats import open_table
+from narm_dist.data.logs.ids import id_sql
+from narm_dist.data.logs.local_copy import plain_copy
 from narm_dist.data.logs.sql import Database, connect, first_line
 from narm_dist.data.logs.table import Column, Table
+from narm_dist.data.options import Dialect
 from narm_dist.errors import NarmError
 
 _SIGNS_OF_A_TABLE = b",;|\t{\0"
@@ -27,7 +29,9 @@ def read_item_list(path: UPath) -> list[str]:
         content = local.read_bytes()
         if not any(sign in content for sign in _SIGNS_OF_A_TABLE):
             return _from_lines(db, path, local)
-        with open_table(db, path, scratch, ["id"]) as table:
+        with open_table(db, LogFile(path, len(content), ""), scratch, ["id"], Dialect()) as table:
+            if table.column_named("1"):
+                raise NarmError(f"{path} has no id column among {table.column_names()}. Call one item_id.")
             ids = _ids(table, id_column(table, None))
             if (rejects := table.rejects(len(ids), 0)).malformed:
                 raise NarmError(f"{path} has a row with the wrong fields ({rejects.example}). Correct it.")

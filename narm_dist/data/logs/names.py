@@ -9,6 +9,7 @@ _USUAL = {
         f"({_GOODS})ids?|items|sku(id)?|aid|asin",
         f".*({_GOODS}|sku)id",
         f"({_GOODS})s?|iid|productsku.*",
+        f"({_GOODS})(id)?(list|seq|sequence)",
     ],
     "session": ["sessionid", "session|usersession|visitid|sid|session(key|uuid|idhash)", ".*sessionid"],
     "user": ["userid", "visitorid", "customerid", "clientid", "userpseudoid", "user|uid", "visitor|customer"],

@@ -1,21 +1,23 @@
 """DuckDB, set up to stay offline and within its memory, and the quoting that keeps users' text text."""
 
 import glob
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from narm_dist.errors import NarmError
+from narm_dist.machine import total_memory, usable_cores
 
 Database = duckdb.DuckDBPyConnection
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def affordable(memory_gb: float) -> float:
+    """Leaves some of a small machine or container for Python and its libraries."""
+    return min(memory_gb, max(0.5, 0.6 * total_memory() / 1e9))
 
 
 @contextmanager
@@ -23,6 +25,7 @@ def connect(
     scratch: Path | None, memory_gb: float, most_threads: int = 64
 ) -> Iterator[tuple[Database, Path]]:
     """A database and a local folder that both vanish afterwards. The folder lies in `scratch`, if given."""
+    memory_gb = affordable(memory_gb)
     with tempfile.TemporaryDirectory(prefix="narm-", dir=scratch) as folder:
         config: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
@@ -32,7 +35,7 @@ def connect(
             "temp_directory": f"{folder}/spill",
             # The limit covers DuckDB's buffers alone. Arrow and Python need the rest.
             "memory_limit": f"{int(memory_gb * 600)}MB",
-            "threads": max(1, min(cores(), most_threads, int(memory_gb * 3))),
+            "threads": max(1, min(usable_cores(), most_threads, int(memory_gb * 3))),
         }
         with duckdb.connect(config=config) as db:
             db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -42,6 +45,10 @@ def connect(
                 raise NarmError(
                     f"Out of memory or disk ({first_line(error)}). Raise --memory-gb, or free some disk."
                 ) from None
+
+
+def schema_of(db: Database, source: str) -> pa.Schema:
+    return db.sql(f"FROM {source} LIMIT 0").to_arrow_table().schema
 
 
 def literal(text: str) -> str:

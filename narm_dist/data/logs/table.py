@@ -1,10 +1,13 @@
 """A file as DuckDB sees it, whatever its format."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 from upath import UPath
 
+from narm_dist.data.logs import names
 from narm_dist.data.logs.lines import Lines, Rejects
 from narm_dist.data.logs.sql import Database, identifier
 
@@ -18,7 +21,12 @@ class Column:
     type: pa.DataType  # of one value, as the reader returns it
     listed: bool = False  # a row holds a list of such values
     field: str = ""  # its own name, where it lies inside a record
+    alias: str = ""  # what that name means, where only the record's name tells: `product id` for `product.id`
     declared: pa.DataType | None = None  # what the values look like, where JSON numbers are read as text
+    constant: bool = False  # it comes from a folder's name, and not from the file
+
+    def likelihood(self, role: str) -> int:
+        return names.likelihood(role, self.alias or self.field or self.name)
 
 
 @dataclass
@@ -43,11 +51,28 @@ class Table:
             self._samples[column] = [value for (value,) in rows]
         return self._samples[column]
 
+    def first_rows(self, *expressions: str) -> list[tuple[Any, ...]]:
+        return self.db.execute(
+            f"SELECT {', '.join(expressions)} FROM {self.source} LIMIT {SAMPLE}"
+        ).fetchall()
+
     def rejects(self, rows_read: int, tolerated_share: float) -> Rejects:
         return self.lines.rejects(rows_read, tolerated_share) if self.lines else Rejects()
 
+    def column_named(self, name: str) -> Column | None:
+        return next(
+            (column for column in self.columns if names.plain(column.name) == names.plain(name)), None
+        )
+
     def column_names(self) -> str:
         return ", ".join(repr(column.name) for column in self.columns[:40])
+
+    def separator_hint(self) -> str:
+        """For a message about a missing column, where the rows may have been split in the wrong places."""
+        is_doubtful = len(self.columns) == 1 or any("::" in column.name for column in self.columns)
+        if self.format != "CSV" or not is_doubtful:
+            return ""
+        return " If the separator is not a comma, semicolon, tab or pipe, name it with --separator."
 
 
 def is_list(type: pa.DataType) -> bool:
@@ -55,16 +80,29 @@ def is_list(type: pa.DataType) -> bool:
 
 
 def flatten(schema: pa.Schema) -> list[Column]:
-    """The fields of a record, or of a list of records, become columns named like `events.aid`."""
-    columns = []
-    for outer in schema:
-        sql, listed = identifier(outer.name), is_list(outer.type)
-        value = outer.type.value_type if listed else outer.type
-        if not pa.types.is_struct(value):
-            columns.append(Column(outer.name, sql, value, listed))
-            continue
-        for inner in value:
-            name = identifier(inner.name)
-            part = f"list_transform({sql}, lambda record: record.{name})" if listed else f"({sql}).{name}"
-            columns.append(Column(f"{outer.name}.{inner.name}", part, inner.type, listed, inner.name))
-    return [column for column in columns if not pa.types.is_nested(column.type)]
+    """The fields of records, at any depth and in at most one list, become columns named like `events.aid`."""
+    return [leaf for top in schema for leaf in _leaves(Column(top.name, identifier(top.name), top.type))]
+
+
+def _leaves(column: Column) -> Iterator[Column]:
+    type, listed = column.type, column.listed
+    if is_list(type) and not listed:
+        type, listed = type.value_type, True
+    if not pa.types.is_nested(type):
+        yield Column(column.name, column.sql, type, listed, column.field, column.alias)
+    for inner in type if pa.types.is_struct(type) else ():
+        name = identifier(inner.name)
+        sql = (
+            f"list_transform({column.sql}, lambda record: record.{name})"
+            if listed
+            else f"({column.sql}).{name}"
+        )
+        alias = _alias(column.alias or column.field or column.name, inner.name, len(type) == 1)
+        yield from _leaves(Column(f"{column.name}.{inner.name}", sql, inner.type, listed, inner.name, alias))
+
+
+def _alias(record: str, field: str, is_alone: bool) -> str:
+    if names.plain(field) == "id":
+        return f"{record.removesuffix('s')} id"
+    # MongoDB, DynamoDB and Avro wrap a value in a record that names its type, as in {"$oid": …}.
+    return record if is_alone and not names.is_usual(field) else ""

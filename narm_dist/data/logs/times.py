@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from narm_dist.data.logs import names
 from narm_dist.data.logs.sql import literal
 from narm_dist.data.logs.table import Column, Table
 from narm_dist.errors import NarmError
@@ -20,6 +19,8 @@ DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/
 
 _UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NUMBER = re.compile(r"\s*-?\d+([.,]\d*)?(e[+-]?\d+)?\s*", re.IGNORECASE)
+# An epoch needs ten digits to show its seconds, in any unit.
+_TOO_FEW_DIGITS = re.compile(r"\d([.,]\d{,8})?[Ee]\+?(0?9|1\d)")
 _YEAR_LAST = r"^\s*(\d\d?)[-/.](\d\d?)(?:[-/.](\d{4})|[/.](\d\d)\b),?"
 _CLOCKS = (" %H:%M:%S", " %H:%M", "", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%z")
 _EARLIEST_EPOCH = 10**17  # 1973. From then until 2262 a number's size tells its unit.
@@ -28,8 +29,19 @@ _EARLIEST_EPOCH = 10**17  # 1973. From then until 2262 a number's size tells its
 class TimeReader(NamedTuple):
     sql: str  # of a column called `time`; NULL where it is unreadable
     meaning: str
-    dates_only: bool = False
-    counter: bool = False  # small numbers, which order clicks but name no date
+    sample: tuple[int, ...]  # the first times that can be read
+
+    @property
+    def dates_only(self) -> bool:
+        """All at one time of day, which is midnight in some zone."""
+        clocks = {time % DAY for time in self.sample}
+        are_whole_days_apart = len(clocks) == 1 and len(set(self.sample)) > 1
+        return any(self.sample) and (clocks == {0} or are_whole_days_apart)
+
+    @property
+    def counter(self) -> bool:
+        """Small numbers, which order clicks but name no date."""
+        return bool(self.sample) and median_low(self.sample) < _EARLIEST_EPOCH
 
 
 def time_reader(table: Table, column: Column, given: str | None) -> TimeReader:
@@ -51,8 +63,7 @@ def time_reader(table: Table, column: Column, given: str | None) -> TimeReader:
             f"has times like {sample[0]!r}, which cannot be read as {meaning}. "
             "Describe them with --time-format, or name another column with --time",
         )
-    dates_only = any(parsed) and all(time % DAY == 0 for time in parsed)
-    return TimeReader(sql, meaning, dates_only, bool(parsed) and median_low(parsed) < _EARLIEST_EPOCH)
+    return TimeReader(sql, meaning, tuple(parsed))
 
 
 def _refusal(table: Table, column: Column, complaint: str) -> NarmError:
@@ -113,12 +124,12 @@ def _numeric(table: Table, column: Column, numbers: list[str]) -> tuple[str, str
     for pattern, shape in (("%Y%m%d", ""), ("%Y%m%d%H%M%S", r"\d{6}")):
         if all(re.fullmatch(r"(199|20\d)\d(0[1-9]|1[0-2])[0-3]\d" + shape, text) for text in numbers):
             return _strptime("time::VARCHAR", [pattern]), pattern
-    if pa.types.is_string(column.type) and all(re.fullmatch(r"\d[.,]\d{,6}[Ee]\+\d+", n) for n in numbers):
+    if pa.types.is_string(column.type) and all(_TOO_FEW_DIGITS.fullmatch(text) for text in numbers):
         raise _refusal(
             table, column, f"has times rounded to a few digits, like {numbers[0]!r}. Export them in full"
         )
     values = [float(text.replace(",", ".")) for text in numbers]
-    daylike = any(value % 1 for value in values) or names.likelihood("date", column.name)
+    daylike = any(value % 1 for value in values) or column.likelihood("date")
     if daylike and min(values) > 36_526 and max(values) < 51_136:  # the years 2000 to 2040
         raise _refusal(
             table,

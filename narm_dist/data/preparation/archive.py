@@ -7,20 +7,19 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from upath import UPath
 
 from narm_dist.data.logs.files import LogFile
-from narm_dist.data.preparation.buckets import FileSummary, Log, Shape, Spill, check_alike, scan_clicks
+from narm_dist.data.logs.layout import Shape
+from narm_dist.data.preparation.buckets import FileSummary, Log, Spill, check_alike, scan_clicks
+from narm_dist.data.preparation.copies import ADDED_BEFORE, Copies
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, open_file
 from narm_dist.errors import NarmError
 from narm_dist.storage import locate, make_folder, names_in
 
 FOLDER = "clicks"
-ADDED_BEFORE = "added_before"
 
 
 def write_clicks(path: UPath, clicks: pa.Table) -> None:
@@ -31,46 +30,17 @@ def write_clicks(path: UPath, clicks: pa.Table) -> None:
         pq.write_table(clicks, file, column_encoding=deltas, write_batch_size=1 << 16, **plain)
 
 
-def can_be_kept(shape: Shape) -> bool:
-    """Only a time, and a session or user, tell a new click from one that was added before."""
-    return "time" in shape.roles and (not shape.listed or "session" in shape.roles)
-
-
 class Intake(NamedTuple):
     """What each bucket's task needs to keep its new clicks."""
 
     folder: UPath
     edition: int
-    first_rows: np.ndarray  # of each new file
+    first_row: int  # of the new files
 
-    def take(self, space: Workspace, bucket: int, clicks: pa.Table) -> tuple[pa.Table, Counter[int]]:
-        """Returns the clicks without those that came before, and how many of them each new file had."""
-        new, repeats = clicks, Counter[int]()
-        if self.first_rows[0]:
-            files = np.searchsorted(self.first_rows, clicks["row"].to_numpy(), "right") - 1
-            repeated = _repeated(space, clicks, files)
-            clicks, new = clicks.filter(~repeated), clicks.filter(~repeated & (files >= 0))
-            repeats.update(dict(enumerate(np.bincount(files[repeated]).tolist())))
+    def keep(self, bucket: int, clicks: pa.Table) -> None:
+        new = clicks.filter(clicks["row"].to_numpy() >= self.first_row) if self.first_row else clicks
         if len(new):
             write_clicks(self.folder / f"{self.edition:05}-{bucket:03}.parquet", new)
-        return clicks, repeats
-
-
-def _repeated(space: Workspace, clicks: pa.Table, files: np.ndarray) -> np.ndarray:
-    """A click that is kept twice excuses two copies in each new file. `files` is -1 for the kept clicks."""
-    repeated = np.zeros(len(clicks), bool)
-    same = ", ".join(
-        f'"{name}"' for name in ("session", "user", "time", "order", "item") if name in clicks.column_names
-    )
-    numbered = clicks.append_column("file", [files]).append_column("place", [np.arange(len(clicks))])
-    near = numbered.filter(pc.is_in(clicks["time"], clicks["time"].filter(files >= 0)))
-    with space.database(most_threads=1) as (db, _):
-        db.register("clicks", near)
-        places = db.sql(f"""SELECT place FROM clicks QUALIFY file >= 0 AND
-            row_number() OVER (PARTITION BY {same}, file ORDER BY place)
-            <= count(*) FILTER (file < 0) OVER (PARTITION BY {same})""")
-        repeated[places.to_arrow_table()["place"].to_numpy()] = True
-    return repeated
 
 
 @dataclass(frozen=True)
@@ -84,7 +54,9 @@ class Archive:
         return self.record.get("edition", 0) + 1
 
     def has(self, file: LogFile) -> bool:
-        return any(tuple(log["file"]) == (str(file.path), *file[1:]) for log in self.record["logs"])
+        return any(
+            tuple(log["file"]) == (str(file.path), file.size, file.version) for log in self.record["logs"]
+        )
 
     def own_files(self) -> list[str]:
         """Of the edition being made."""
@@ -93,7 +65,7 @@ class Archive:
     def joined(self, new: Log, space: Workspace, map_buckets: MapBuckets) -> tuple[Log, Intake]:
         """The kept clicks and then the new ones, as if all their files had been read just now."""
         make_folder(self.folder)
-        earlier = list(map(self._summary, self.record.get("logs", [])))
+        earlier = list(map(self._summary, self.logs))
         check_alike(Log([Spill(self.folder, earlier), *new.spills]).files)
         paths = [self.folder / name for name in self.record.get("files", [])]
         if missing := sorted({path.name for path in paths} - set(names_in(self.folder))):
@@ -101,22 +73,28 @@ class Archive:
                 f"{self.folder / missing[0]} is gone, so nothing can be added. Prepare all logs anew."
             )
         kept = scan_clicks(space, paths, earlier, len(new.spills), map_buckets)
-        starts = np.cumsum([0] + [file.rows for file in earlier + new.every_file])[len(earlier) :]
-        return Log(kept + new.spills), Intake(self.folder, self.edition, starts)
+        return Log(kept + new.spills), Intake(self.folder, self.edition, sum(file.rows for file in earlier))
 
-    def settle(self, new: Log, given: list[LogFile], repeats: Counter[int]) -> dict[str, Any]:
-        """Corrects the new files' counts for their repeats, and returns the next edition's record."""
-        logs, added = list(self.record.get("logs", [])), 0
+    @property
+    def logs(self) -> list[dict[str, Any]]:
+        """The files that it has read."""
+        return self.record.get("logs", [])
+
+    def next_record(self, new: Log, given: list[LogFile], copies: Copies) -> dict[str, Any]:
+        logs, added = list(self.logs), 0
         for number, (file, source) in enumerate(zip(new.every_file, given, strict=True)):
-            self._check_unedited(file.path, repeats[number])
-            clicks = file.counts["kept"]
-            file.counts.update({"kept": -repeats[number], ADDED_BEFORE: repeats[number]})
-            if clicks and not file.counts["kept"]:
+            self._check_unedited(file.path, copies.of_archived_clicks[number])
+            clicks = file.counts["kept"] + file.counts[ADDED_BEFORE]
+            if clicks and clicks == copies.of_archived_clicks[number]:
                 file.counts.clear()  # a copy of what is there counts for nothing
             added += file.counts["kept"]
             roles, *layout = file.shape
             logs.append(
-                {"file": [str(source.path), *source[1:]], "shape": [sorted(roles), *layout], "clicks": clicks}
+                {
+                    "file": [str(source.path), source.size, source.version],
+                    "shape": [sorted(roles), *layout],
+                    "clicks": clicks,
+                }
                 | {"chosen": file.chosen, "integer_roles": sorted(file.integer_roles)}
                 | {"counts": +file.counts, "rows": file.rows}
             )
@@ -125,7 +103,7 @@ class Archive:
 
     def _check_unedited(self, path: UPath, repeats: int) -> None:
         """A file may grow, or start afresh. One that was corrected would leave its wrong clicks behind."""
-        before = [log["clicks"] for log in self.record.get("logs", []) if log["file"][0] == str(path)]
+        before = [log["clicks"] for log in self.logs if log["file"][0] == str(path)]
         if before and 0 < repeats < before[-1]:
             raise NarmError(
                 f"{self.folder.parent} holds a data set made from other clicks: {before[-1] - repeats:,} that "
@@ -137,4 +115,4 @@ class Archive:
     def _summary(log: dict[str, Any]) -> FileSummary:
         roles, *layout = log["shape"]
         read = log["chosen"], frozenset(log["integer_roles"]), Counter(log["counts"]), log["rows"]
-        return FileSummary(locate(log["file"][0]), Shape(frozenset(roles), *layout), *read)
+        return FileSummary(locate(log["file"][0]), Shape(frozenset(roles) - {"event"}, *layout), *read)

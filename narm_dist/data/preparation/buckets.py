@@ -16,10 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from upath import UPath
 
-from narm_dist.data.logs.clicks import ClickReader, has_integer_ids
-from narm_dist.data.logs.columns import Layout, choose_layout, named_columns
-from narm_dist.data.logs.files import LogFile, plain_copy
+from narm_dist.data.logs.clicks import ClickReader
+from narm_dist.data.logs.files import LogFile
 from narm_dist.data.logs.formats import open_table
+from narm_dist.data.logs.ids import has_integer_ids
+from narm_dist.data.logs.layout import Shape, choose_layout, named_columns
+from narm_dist.data.logs.local_copy import plain_copy
 from narm_dist.data.logs.sql import file_literal, first_line
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, open_file, run
@@ -32,14 +34,6 @@ _TASK_FILES = 4
 _CHUNK_CLICKS = 1 << 18
 
 
-class Shape(NamedTuple):
-    """What all files of one log must agree on."""
-
-    roles: frozenset[str]
-    listed: bool
-    gap_minutes: float | None
-
-
 class FileSummary(NamedTuple):
     path: UPath
     shape: Shape
@@ -47,6 +41,11 @@ class FileSummary(NamedTuple):
     integer_roles: frozenset[str]
     counts: Counter[str]
     rows: int = 0  # that were numbered
+    checksum: int = 0  # of its clicks, unless they can be told apart one by one
+    event_types: frozenset[str] = (
+        frozenset()
+    )  # under --keep-event: the wanted ones that occur, and the first others
+    rows_stay_apart: bool = False  # whatever their session ids, as where each repeats its neighbour's clicks
 
 
 @dataclass
@@ -105,7 +104,7 @@ class Log:
         first_row = 0
         for spill in self.spills:
             # Sessions without ids are dealt by row number, which a task knows only within its own files.
-            turn = first_row if _dealt_by_row(self.shape) else 0
+            turn = first_row if self.shape.key == "row" else 0
             owner = (np.arange(PARTITIONS) + turn) % PARTITIONS * count // PARTITIONS
             for number, pieces in enumerate(buckets if spill.offsets else []):
                 edges = np.flatnonzero(np.diff(owner == number, prepend=False, append=False))
@@ -122,16 +121,16 @@ def scan_logs(
     map_buckets: MapBuckets,
     keep_empty: bool = False,
 ) -> list[Log]:
-    tasks: list[tuple[int, list[UPath]]] = []
+    tasks: list[tuple[int, list[LogFile]]] = []
     for number, files in reversed(list(enumerate(logs))):  # test files first: small, so they fail early
         room = 0
         for file in files:
             if room <= 0:
                 tasks.append((number, []))
                 room = TASK_BYTES
-            tasks[-1][1].append(file.path)
+            tasks[-1][1].append(file)
             room -= max(file.size, TASK_BYTES // 100)  # opening a file takes time too
-    spills = run(map_buckets, _scan, list(enumerate(paths for _, paths in tasks)), space, options, keep_empty)
+    spills = run(map_buckets, _scan, list(enumerate(files for _, files in tasks)), space, options, keep_empty)
     scanned = [
         Log([spill for spill, (n, _) in zip(spills, tasks, strict=True) if n == i]) for i in range(len(logs))
     ]
@@ -159,12 +158,12 @@ def scan_clicks(
 
 def _scan_clicks(space: Workspace, shape: Shape, task: tuple[int, list[UPath]]) -> Spill:
     number, paths = task
-    spill, key = Spill(space.path("spill", number)), "session" if "session" in shape.roles else "user"
+    spill = Spill(space.path("spill", number))
     with space.database(most_threads=1) as (db, scratch), open_file(spill.path, "wb") as sink:
         for path in paths:
             source = f"read_parquet({file_literal(plain_copy(path, scratch))}, hive_partitioning = false)"
             try:
-                clicks = db.sql(f'SELECT *, hash("{key}") AS key_hash, true AS keep FROM {source}')
+                clicks = db.sql(f'SELECT *, hash("{shape.key}") AS key_hash, true AS keep FROM {source}')
                 for batch in clicks.to_arrow_reader(_CHUNK_CLICKS):
                     _deal([batch], shape, spill, sink)
             except duckdb.InvalidInputException as error:
@@ -172,14 +171,20 @@ def _scan_clicks(space: Workspace, shape: Shape, task: tuple[int, list[UPath]]) 
     return spill
 
 
-def _dealt_by_row(shape: Shape) -> bool:
-    return shape.listed and "session" not in shape.roles
-
-
-def _summary(path: UPath, layout: Layout, counts: Counter[str]) -> FileSummary:
-    shape = Shape(frozenset(layout.columns), layout.listed, layout.gap_minutes)
+def _summary(path: UPath, reader: ClickReader) -> FileSummary:
+    layout = reader.layout
     integers = frozenset(role for role, column in layout.columns.items() if has_integer_ids(column))
-    return FileSummary(path, shape, layout.describe(), integers, counts)
+    return FileSummary(
+        path,
+        layout.shape,
+        layout.describe(),
+        integers,
+        reader.counts,
+        reader.rows - reader.first_row,
+        reader.checksum,
+        frozenset(reader.event_types),
+        layout.habits.are_prefixes,
+    )
 
 
 def check_alike(files: list[FileSummary]) -> None:
@@ -197,23 +202,23 @@ def check_alike(files: list[FileSummary]) -> None:
 
 
 def _scan(
-    space: Workspace, options: PrepareOptions, keep_empty: bool, task: tuple[int, list[UPath]]
+    space: Workspace, options: PrepareOptions, keep_empty: bool, task: tuple[int, list[LogFile]]
 ) -> Spill:
-    number, paths = task
+    number, files = task
     spill = Spill(space.path("spill", number))
     waiting: list[pa.RecordBatch] = []
     with space.database(most_threads=4) as (db, scratch), open_file(spill.path, "wb") as sink:
         db.execute("SET streaming_buffer_size = '64MB'")  # lets DuckDB parse ahead while a chunk is dealt
-        for path in paths:
-            with open_table(db, path, scratch, named_columns(options)) as table:
+        for file in files:
+            with open_table(db, file, scratch, named_columns(options), options.dialect) as table:
                 reader = ClickReader(table, choose_layout(table, options), options, spill.rows)
-                file = _summary(path, reader.layout, reader.counts)
                 for batch in reader.batches(keep_empty):
-                    check_alike([*[other for other in spill.files if other.counts.total()][:1], file])
+                    first = [other for other in spill.files if other.counts.total()][:1]
+                    check_alike([*first, _summary(file.path, reader)])
                     waiting.append(batch)
                     if sum(map(len, waiting)) >= _CHUNK_CLICKS:
-                        _deal(waiting, file.shape, spill, sink)
-            spill.files.append(file._replace(rows=reader.rows - spill.rows))
+                        _deal(waiting, reader.layout.shape, spill, sink)
+                spill.files.append(_summary(file.path, reader))
             spill.rows = reader.rows
         if waiting:
             _deal(waiting, Log([spill]).shape, spill, sink)
@@ -223,7 +228,7 @@ def _scan(
 def _deal(waiting: list[pa.RecordBatch], shape: Shape, spill: Spill, sink: pa.NativeFile) -> None:
     chunk = pa.concat_batches(waiting) if len(waiting) > 1 else waiting[0]
     waiting.clear()
-    keys = chunk["row" if _dealt_by_row(shape) else "key_hash"].to_numpy()
+    keys = chunk["key_hash"].to_numpy()
     partition = keys.astype(np.uint16) % PARTITIONS
     partition[~chunk["keep"].to_numpy(zero_copy_only=False)] = PARTITIONS
     bounds = [0, *np.bincount(partition, minlength=PARTITIONS)[:PARTITIONS].cumsum()]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from narm_dist.data.preparation.cuts import ALWAYS
-from narm_dist.data.preparation.sessions import encode
+from narm_dist.data.preparation.sessionise import encode
 from narm_dist.data.preparation.workspace import Workspace
 
 SHARD_ENTRIES = 2_000_000

@@ -19,10 +19,11 @@ from narm_dist.config import WarmConfig
 from narm_dist.data.blocks import read_ids
 from narm_dist.data.dataset import MANIFEST, Block, Dataset
 from narm_dist.data.learnt import LEARNT, Learnt, read_stored, unlearnt_ends, with_ids
+from narm_dist.data.logs.layout import Shape
 from narm_dist.data.logs.times import DAY
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation.archive import write_clicks
-from narm_dist.data.preparation.buckets import FileSummary, Log, Shape, scan_clicks
+from narm_dist.data.preparation.buckets import FileSummary, Log, scan_clicks
 from narm_dist.data.preparation.catalogue import entries
 from narm_dist.data.preparation.cuts import ALWAYS, Timeline
 from narm_dist.data.preparation.editions import DATA_SET
@@ -42,7 +43,6 @@ from narm_dist.data.preparation.stages import TEST, TRAIN, UNUSED
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, in_threads, run
 from narm_dist.errors import NarmError
 from narm_dist.staging import staged
-from narm_dist.storage import write_json
 
 # A default test split is a share of the whole log, so in time it would swallow each new day.
 MOST_TESTED = 0.1  # of the new targets
@@ -85,12 +85,12 @@ def prepare_continuation(
     """With `split`, all the new clicks are split afresh in that way. Otherwise the data set's test stays one."""
     with (
         storage_errors(),
-        staged(out, DATA_SET) as folder,
+        staged(out, DATA_SET) as stage,
         tempfile.TemporaryDirectory(prefix="narm-") as local,
     ):
         space = Workspace(UPath(local), PrepareOptions().memory_gb)
         source = Source(dataset, read_ids(dataset.vocabulary), parent.learnt, space)
-        write_json(folder / MANIFEST, _fill(source, _sort(source, parent, split), parent, warm, folder))
+        stage.finish(MANIFEST, _fill(source, _sort(source, parent, split), parent, warm, stage.folder))
     return Dataset.open(out)
 
 
@@ -212,6 +212,7 @@ class Source:
             {"session": "session_id"},
             integers,
             clicks,
+            rows_stay_apart=True,
         )
 
     def take_new(self, task: tuple[int, Block]) -> Found:

@@ -10,12 +10,15 @@ import pyarrow.parquet as pq
 from upath import UPath
 
 from narm_dist.data.dataset import FEATURES, Dataset
-from narm_dist.data.logs.clicks import id_sql
-from narm_dist.data.logs.columns import as_list, id_column
-from narm_dist.data.logs.files import plain_copy
+from narm_dist.data.logs.columns import id_column
+from narm_dist.data.logs.files import LogFile
 from narm_dist.data.logs.formats import open_table
+from narm_dist.data.logs.ids import id_sql
+from narm_dist.data.logs.lists import as_list
+from narm_dist.data.logs.local_copy import plain_copy
 from narm_dist.data.logs.sql import Database, file_literal, identifier, literal
 from narm_dist.data.logs.table import Column, Table
+from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation.fingerprint import Fingerprint
 from narm_dist.data.preparation.workspace import Workspace, open_file
 from narm_dist.errors import NarmError
@@ -33,8 +36,11 @@ class Features:
     copy: Path
 
     @classmethod
-    def read(cls, db: Database, path: UPath, item: str | None, scratch: Path, copy: Path) -> "Features":
-        with open_table(db, path, scratch, [item or "", "id"]) as table:
+    def read(
+        cls, db: Database, file: LogFile, options: PrepareOptions, scratch: Path, copy: Path
+    ) -> "Features":
+        path, item, dialect = file.path, options.item, options.dialect._replace(is_optional=True)
+        with open_table(db, file, scratch, [item or "", "id"], dialect) as table:
             key = id_column(table, item)
             described = [column for column in table.columns if column != key and table.sample(column)]
             kinds = [_kind(table, column) for column in described]

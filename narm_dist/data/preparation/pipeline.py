@@ -4,8 +4,9 @@ import hashlib
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from upath import UPath
@@ -15,19 +16,25 @@ from narm_dist.data.logs.files import LogFile
 from narm_dist.data.logs.times import DAY
 from narm_dist.data.options import LAST_SESSION, PrepareOptions
 from narm_dist.data.preparation import report, stages
-from narm_dist.data.preparation.archive import Archive, Intake, can_be_kept
+from narm_dist.data.preparation.archive import Archive, Intake
 from narm_dist.data.preparation.buckets import Log, scan_logs
 from narm_dist.data.preparation.catalogue import Catalogue
+from narm_dist.data.preparation.copies import ADDED_BEFORE, Copies
 from narm_dist.data.preparation.cuts import ALWAYS, Timeline
 from narm_dist.data.preparation.features import Features
 from narm_dist.data.preparation.last_sessions import choose_sides
-from narm_dist.data.preparation.stages import SPLITS, TEST, Bucket, Sessionised
+from narm_dist.data.preparation.stages import (
+    SPLITS,
+    TEST,
+    Bucket,
+    Sessionised,
+    SessionRules,
+    are_gaps_too_costly,
+)
 from narm_dist.data.preparation.store import plan_files, store
 from narm_dist.data.preparation.vocabulary import number_items, write_vocabulary
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, run
 from narm_dist.errors import NarmError
-
-Value = TypeVar("Value")
 
 
 class Inputs(NamedTuple):
@@ -45,9 +52,22 @@ class Grouping(NamedTuple):
     buckets: list[Bucket]
     grouped: list[Sessionised]
 
-    def own(self, by_bucket: Sequence[Value]) -> list[Value]:
+    def own[Value](self, by_bucket: Sequence[Value]) -> list[Value]:
         """Those of the first log's buckets. It alone is split; the others each belong to one side."""
         return [value for value, bucket in zip(by_bucket, self.buckets, strict=True) if bucket.side is None]
+
+    def copies(self, side: int | None) -> Copies:
+        found = (
+            done.copies
+            for done, bucket in zip(self.grouped, self.buckets, strict=True)
+            if bucket.side == side
+        )
+        return reduce(Copies.plus, found, Copies.none())
+
+    @property
+    def has_whole_histories(self) -> bool:
+        """In place of the sessions that idle gaps would have given."""
+        return self.buckets[0].rules.gap_minutes != self.logs[0].shape.gap_minutes
 
 
 class Division(NamedTuple):
@@ -69,22 +89,48 @@ def build(
         features = None
         for file in inputs.items:
             with space.database() as (db, scratch):
-                features = Features.read(db, file.path, options.item, scratch, Path(local) / "features")
+                features = Features.read(db, file, options, scratch, Path(local) / "features")
 
         new, *test = scan_logs(space, [inputs.log, *filter(None, [inputs.test])], options, map_buckets)
+        for given in (new, *test):
+            _check_rows(given)
+        if not (archive and archive.logs):  # one day may well lack a type
+            _check_event_types([new, *test], options)
         log, intake, record = new, None, None
-        if archive and not test and (archive.record or can_be_kept(new.shape)):
+        if archive and not test and (archive.record or new.shape.tells_clicks_apart):
             log, intake = archive.joined(new, space, map_buckets)
         sides = dict(zip((None, TEST), (log, *test), strict=False))
-        grouping = group_clicks(sides, options, space, map_buckets, intake)
+        archived_files = len(log.every_file) - len(new.every_file)
+        grouping = group_clicks(sides, options, space, map_buckets, intake, archived_files)
+        for side, given in zip(sides, (new, *test), strict=True):
+            for number, count in grouping.copies(side).of_any_click.items():
+                given.every_file[number].counts.update({"kept": -count, ADDED_BEFORE: count})
         if archive and intake:
-            repeats = sum((bucket.repeats for bucket in grouping.grouped), Counter[int]())
-            record = archive.settle(new, inputs.log, repeats)
+            record = archive.next_record(new, inputs.log, grouping.copies(None))
             if inputs.only_if_new and not record["added_clicks"]:
                 return None
         manifest = split_and_store(grouping, options, features, folder, space, map_buckets)
     manifest["report"]["skipped_files"] = inputs.skipped
     return manifest | {"archive": record}
+
+
+def _check_rows(log: Log) -> None:
+    for file in log.files:
+        if file.rows_stay_apart:
+            raise NarmError(
+                f"{file.path} has a row for each prefix of a session in {file.chosen['item']!r}, so its clicks would "
+                "count many times over. Keep each session's longest row. Training makes the prefixes itself."
+            )
+
+
+def _check_event_types(logs: list[Log], options: PrepareOptions) -> None:
+    found = {name for log in logs for file in log.files for name in file.event_types}
+    for wanted in options.keep_event:
+        if found and wanted.strip().lower() not in found:
+            raise NarmError(
+                f"{logs[0].files[0].path} holds no clicks of type {wanted}. Its types include "
+                f"{', '.join(map(repr, sorted(found)[:20]))}. Check --keep-event."
+            )
 
 
 def group_clicks(
@@ -93,21 +139,35 @@ def group_clicks(
     space: Workspace,
     map_buckets: MapBuckets,
     intake: Intake | None = None,
+    archived_files: int = 0,
 ) -> Grouping:
     """`logs` has the one to split first, under None, and any others under the number of their split."""
     buckets: list[Bucket] = []
     for side, log in logs.items():
         if not log.counts["kept"]:
-            events = (
-                f" of type {', '.join(options.keep_event)}. Check --keep-event" if options.keep_event else ""
-            )
-            raise NarmError(f"{log.files[0].path} holds no clicks{events or '. Export it again'}.")
-        by_time = len(set(log.time_range or ())) > 1
+            raise _no_clicks(log, options)
+        by_time, rules = len(set(log.time_range or ())) > 1, SessionRules.of(log, options, archived_files)
         numbered = enumerate(log.buckets(), len(buckets))
-        buckets += [Bucket(n, pieces, log.shape, by_time, side) for n, pieces in numbered]
-    grouped = run(map_buckets, stages.sessionise, buckets, space, intake)
+        buckets += [Bucket(n, pieces, rules, by_time, side) for n, pieces in numbered]
+    grouping = Grouping(
+        list(logs.values()), buckets, run(map_buckets, stages.sessionise, buckets, space, intake)
+    )
+    own = grouping.own(grouping.grouped)
+    left, lost = sum(done.targets.total for done in own), sum(done.targets_lost_at_gaps for done in own)
+    if are_gaps_too_costly(options, left, lost):
+        whole = [bucket._replace(rules=bucket.rules._replace(gap_minutes=None)) for bucket in buckets]
+        grouping = Grouping(grouping.logs, whole, run(map_buckets, stages.sessionise, whole, space, None))
     space.discard("spill", sum(len(log.spills) for log in logs.values()))
-    return Grouping(list(logs.values()), buckets, grouped)
+    return grouping
+
+
+def _no_clicks(log: Log, options: PrepareOptions) -> NarmError:
+    cure = ". Export it again"
+    if options.keep_event:
+        cure = f" of type {', '.join(options.keep_event)}. Check --keep-event"
+    elif log.counts["only_shown"]:
+        cure = ", only lists that were shown. To count those, name their type with --keep-event"
+    return NarmError(f"{log.files[0].path} holds no clicks{cure}.")
 
 
 def split_and_store(
@@ -162,7 +222,7 @@ def split_and_store(
         "dropped": dict(counts + Counter(one_click_session=lengths[1]) + division.dropped),
         "report": {
             "rows": rows,
-            "read_as": report.chosen_columns(logs),
+            "read_as": report.chosen_columns(logs, grouping.has_whole_histories),
             "time_range": report.time_range([time for log in logs for time in log.time_range or ()]),
             "session_lengths": report.session_lengths(lengths),
             "sessions_cut_in_two": division.cut_in_two,

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,9 +14,10 @@ from narm_dist.data.logs.files import find_files
 from narm_dist.data.logs.sql import file_literal, id_type
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation import sessions as tables
-from narm_dist.data.preparation.buckets import Piece, Shape, load_bucket, scan_logs
+from narm_dist.data.preparation.buckets import Log, scan_logs
 from narm_dist.data.preparation.request import storage_errors
-from narm_dist.data.preparation.workspace import Workspace, in_threads, run
+from narm_dist.data.preparation.stages import Bucket, SessionRules, are_gaps_too_costly, sessions_in
+from narm_dist.data.preparation.workspace import MapBuckets, Workspace, in_threads, run
 from narm_dist.storage import PathLike
 
 _BATCH = 1 << 15
@@ -33,10 +35,10 @@ def read_sessions(logs: Sequence[PathLike], options: PrepareOptions) -> Iterator
         [log] = scan_logs(space, [find_files(logs).files], options, map_buckets, keep_empty=True)
         if unreadable := {reason: log.counts[reason] for reason in UNREADABLE if log.counts[reason]}:
             logging.getLogger(__name__).warning("Passed over unreadable rows: %s", unreadable)
-        paths = run(map_buckets, _write_sessions, list(enumerate(log.buckets())), space, log.shape)
+        paths = _session_files(log, options, space, map_buckets)
         if not paths:
             return
-        numbers = log.has_integer("session") or "session" not in log.shape.roles
+        numbers = log.has_integer(log.shape.key) or log.shape.key == "row"
         with space.database() as (db, _):
             db.execute(
                 f"CREATE VIEW sessions AS FROM read_parquet([{', '.join(paths)}], hive_partitioning = false)"
@@ -47,15 +49,33 @@ def read_sessions(logs: Sequence[PathLike], options: PrepareOptions) -> Iterator
                 yield _with_times(batch, pa.list_(tables.TIME))
 
 
-def _write_sessions(space: Workspace, shape: Shape, bucket: tuple[int, list[Piece]]) -> str:
-    number, pieces = bucket
-    sessions, dictionary, _ = tables.group(load_bucket(pieces), shape)
+class _Written(NamedTuple):
+    path: str  # as SQL
+    targets: int
+    targets_lost_at_gaps: int
+
+
+def _session_files(log: Log, options: PrepareOptions, space: Workspace, map_buckets: MapBuckets) -> list[str]:
+    def write(rules: SessionRules) -> list[_Written]:
+        buckets = [Bucket(number, pieces, rules, False) for number, pieces in enumerate(log.buckets())]
+        return run(map_buckets, _write_sessions, buckets, space)
+
+    written = write(rules := SessionRules.of(log, options))
+    left, lost = sum(file.targets for file in written), sum(file.targets_lost_at_gaps for file in written)
+    if are_gaps_too_costly(options, left, lost):
+        written = write(rules._replace(gap_minutes=None))
+    return [file.path for file in written]
+
+
+def _write_sessions(space: Workspace, bucket: Bucket) -> _Written:
+    (sessions, dictionary, _, lost), _ = sessions_in(bucket)
+    targets = int(tables.lengths(sessions).sum()) - len(sessions)
     sessions = tables.keep_clicks(sessions, tables.flat(sessions, "items") >= 0)
     items = tables.as_lists(dictionary.take(tables.flat(sessions, "items")), tables.lengths(sessions))
     sessions = _with_times(tables.replace_column(sessions, "items", items), pa.list_(pa.int64()))
-    path = space.folder / f"sessions-{number}.parquet"
+    path = space.folder / f"sessions-{bucket.number}.parquet"
     pq.write_table(sessions, path.path, row_group_size=_BATCH)
-    return file_literal(path.path)
+    return _Written(file_literal(path.path), targets, lost)
 
 
 def _with_times(sessions: pa.Table | pa.RecordBatch, type: pa.DataType) -> pa.Table | pa.RecordBatch:

@@ -23,10 +23,15 @@ def session_lengths(lengths: Counter[int]) -> dict[str, float]:
     return {"min": int(sizes[0]), "median": median, "mean": mean, "p99": p99, "max": int(sizes[-1])}
 
 
-def chosen_columns(logs: list[Log]) -> list[dict[str, Any]]:
+def chosen_columns(logs: list[Log], has_whole_histories: bool) -> list[dict[str, Any]]:
     """One entry for each way in which files were read."""
     ways: dict[str, dict[str, Any]] = {}
     for file in (file for log in logs for file in log.files):
-        way = {"first_file": str(file.path), "files": 0, "columns": file.chosen}
+        columns = dict(file.chosen)
+        if has_whole_histories and file.shape.gap_minutes:
+            columns["session"] = (
+                f"each whole history of {columns['user']}, since cutting at idle gaps would lose most targets"
+            )
+        way = {"first_file": str(file.path), "files": 0, "columns": columns}
         ways.setdefault(repr(file.chosen), way)["files"] += 1
     return list(ways.values())

@@ -2,7 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -20,9 +21,12 @@ from narm_dist.data.preparation.archive import Archive
 from narm_dist.data.preparation.pipeline import Inputs, build
 from narm_dist.data.preparation.workspace import MapBuckets, Workspace, in_threads
 from narm_dist.errors import NarmError
+from narm_dist.events import ignore
+from narm_dist.lease import leased
 from narm_dist.staging import UNFINISHED, scratch, staged
-from narm_dist.storage import PathLike, locate, write_json
+from narm_dist.storage import PathLike, locate, write_file
 
+_MOST_CHECKED = 20  # folders, on each node
 _ADDING = (
     "Logs can be added only to one that this release's `narm prepare` made without --test, from clicks with "
     "times and with sessions or users."
@@ -35,11 +39,20 @@ def prepare(
     options: PrepareOptions,
     map_buckets: MapBuckets | None = None,
     growing: bool = True,
+    check_paths: Callable[[Sequence[UPath]], None] | None = None,
 ) -> Dataset:
-    """Without `map_buckets` the work is done by this process's threads. A `growing` data set takes more logs."""
+    """Without `map_buckets` the work is done by this process's threads. A `growing` data set takes more logs.
+
+    `check_paths` is given what the tasks of `map_buckets` must be able to see, before any of them runs.
+    """
     folder, options = locate(out), options.with_protocol()
 
     def fill(inputs: Inputs, target: UPath, work: UPath, archive: Archive | None) -> dict[str, Any] | None:
+        if check_paths:
+            # One file stands for its folder. The marker is new, so no other folder of the same name has it.
+            by_folder = {file.path.parent: file.path for file in (*inputs.log, *inputs.test)}
+            write_file(marker := work / uuid.uuid4().hex, b"")
+            check_paths([*list(by_folder.values())[:_MOST_CHECKED], marker])
         if map_buckets or not work.protocol:
             space, run = Workspace(work, options.memory_gb), map_buckets or in_threads(options.memory_gb)
             return build(inputs, options, target, space, run, archive)
@@ -50,20 +63,20 @@ def prepare(
         inputs = _find_inputs(logs, options)
         request = _request(inputs, options)
         if not (folder / MANIFEST).exists():
-            with staged(folder, editions.DATA_SET) as target:
-                archive = Archive(target / ARCHIVE, {}) if growing else None
-                manifest = fill(inputs, target, target / UNFINISHED, archive)
+            with staged(folder, editions.DATA_SET) as stage:
+                archive = Archive(stage.folder / ARCHIVE, {}) if growing else None
+                manifest = fill(inputs, stage.folder, stage.folder / UNFINISHED, archive)
                 assert manifest
-                write_json(target / MANIFEST, manifest | {"request": request})
+                stage.finish(MANIFEST, manifest | {"request": request})
             return Dataset.open(folder)
         dataset = Dataset.open(folder)
         if growing and dataset.manifest.get("archive"):
             _check_addition(dataset, request)
             return editions.add(dataset, inputs, request, fill)
         difference = _difference(dataset.manifest.get("request", {}), request)
-        if difference is None and dataset.manifest["request"] != request:
+        if difference is None and dataset.manifest["request"]["files"] != request["files"]:
             # Copied or touched files have the same sizes. Only their content can tell.
-            with scratch(folder) as work:
+            with leased(folder, ignore), scratch(folder) as work:
                 again = fill(inputs, work, work, None)
             difference = None if again and again["fingerprint"] == dataset.fingerprint else "other clicks"
         if difference:

@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from narm_dist.data.logs.layout import Shape
+from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation import sessions as tables
 from narm_dist.data.preparation.archive import Intake
-from narm_dist.data.preparation.buckets import Piece, Shape, load_bucket
+from narm_dist.data.preparation.buckets import Log, Piece, load_bucket
 from narm_dist.data.preparation.catalogue import Catalogue, entries
+from narm_dist.data.preparation.copies import Copies, Files, find_copies
 from narm_dist.data.preparation.cuts import ALWAYS, NEVER, Timeline
+from narm_dist.data.preparation.sessionise import Grouped, JoinRows, group, sort_clicks
 from narm_dist.data.preparation.sessions import flat, lengths
 from narm_dist.data.preparation.workspace import Workspace
 
@@ -18,10 +22,31 @@ SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
 
 
+class SessionRules(NamedTuple):
+    """How one log's clicks become sessions."""
+
+    shape: Shape
+    gap_minutes: float | None
+    join_rows: JoinRows
+    files: Files | None  # None if it has only one
+
+    @classmethod
+    def of(cls, log: Log, options: PrepareOptions, archived_files: int = 0) -> "SessionRules":
+        join_rows: JoinRows = "always" if options.session or options.gap_minutes else "nearby"
+        if any(file.rows_stay_apart for file in log.files):
+            join_rows = "never"
+        return cls(log.shape, log.shape.gap_minutes, join_rows, Files.of(log, archived_files))
+
+
+def are_gaps_too_costly(options: PrepareOptions, targets_left: int, targets_lost: int) -> bool:
+    """Purchases and ratings lie days apart. Unless a gap was asked for, each user's history then stays whole."""
+    return not options.gap_minutes and targets_lost > targets_left
+
+
 class Bucket(NamedTuple):
     number: int
     pieces: list[Piece]
-    shape: Shape
+    rules: SessionRules
     by_time: bool  # else sessions are placed by the file's order
     side: int | None = None  # the number of the split that all its sessions belong to
     test_cut: int = NEVER
@@ -33,7 +58,8 @@ class Sessionised(NamedTuple):
     items: int
     shared_sessions: int
     targets: Timeline
-    repeats: Counter[int]  # by new file: clicks that the archive had already
+    targets_lost_at_gaps: int
+    copies: Copies
 
 
 class Training(NamedTuple):
@@ -47,12 +73,21 @@ class Divided(NamedTuple):
     dropped: Counter[str]
 
 
-def sessionise(space: Workspace, intake: Intake | None, bucket: Bucket) -> Sessionised:
-    clicks, repeats = load_bucket(bucket.pieces), Counter[int]()
+def sessions_in(bucket: Bucket, intake: Intake | None = None) -> tuple[Grouped, Copies]:
+    clicks, copies = load_bucket(bucket.pieces), Copies.none()
+    shape, gap_minutes, join_rows, files = bucket.rules
+    order = sort_clicks(clicks, shape, join_rows, files.of_rows if files else None)
+    if files:
+        is_copy, copies = find_copies(clicks, order, files, shape.tells_clicks_apart)
+        if is_copy.any():
+            clicks, order = clicks.filter(~is_copy), order.without(is_copy)
     if intake:
-        clicks, repeats = intake.take(space, bucket.number, clicks)
-    sessions, dictionary, shared = tables.group(clicks, bucket.shape)
-    del clicks
+        intake.keep(bucket.number, clicks)
+    return group(clicks, order, shape, gap_minutes), copies
+
+
+def sessionise(space: Workspace, intake: Intake | None, bucket: Bucket) -> Sessionised:
+    (sessions, dictionary, shared, lost), copies = sessions_in(bucket, intake)
     sizes, counts = np.unique(lengths(sessions), return_counts=True)
     sessions = _with_targets(sessions, bucket)
     space.write("sessions", bucket.number, sessions)
@@ -62,7 +97,7 @@ def sessionise(space: Workspace, intake: Intake | None, bucket: Bucket) -> Sessi
     else:
         targets = Timeline.of(np.repeat(sessions["position"].to_numpy(), lengths(sessions) - 1))
     by_length = Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True)))
-    return Sessionised(by_length, len(dictionary), shared, targets, repeats)
+    return Sessionised(by_length, len(dictionary), shared, targets, lost, copies)
 
 
 def cut_off_test(space: Workspace, bucket: Bucket) -> Training:
@@ -152,7 +187,9 @@ def _submit_items(
         if number and name in splits:
             np.minimum.at(first_split, flat(splits[name], "items"), np.int8(number))
     last_click = np.full(len(items), ALWAYS)
-    for part in (splits[name] for name in SPLITS[:TEST] if name in splits and "time" in bucket.shape.roles):
+    for part in (
+        splits[name] for name in SPLITS[:TEST] if name in splits and "time" in bucket.rules.shape.roles
+    ):
         np.maximum.at(last_click, flat(part, "items"), flat(part, "times"))
     catalogue.submit(bucket.number, entries(items["item"], first_split, clicks, last_click))
 

@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 from upath import UPath
 
-from narm_dist.data.logs.sql import Database, connect, cores
+from narm_dist.data.logs.sql import Database, affordable, connect
+from narm_dist.machine import usable_cores
 
 # Like the built-in map, into a list. The functions exchange data through files and return small summaries.
 MapBuckets = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -21,7 +22,7 @@ _TASK_GB = 0.7
 
 def in_threads(memory_gb: float) -> MapBuckets:
     """NumPy, Arrow and DuckDB all release the GIL, so threads keep the cores busy."""
-    threads = max(1, min(cores(), int(memory_gb / _TASK_GB)))
+    threads = max(1, min(usable_cores(), int(affordable(memory_gb) / _TASK_GB)))
 
     def map_buckets(function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
         if min(threads, len(tasks)) <= 1:

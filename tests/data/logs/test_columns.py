@@ -59,6 +59,15 @@ def test_a_file_without_a_header_takes_positions_and_loses_no_row(tmp_path):
         ("session_id,item_id,wann\n1,2,2024-01-01 10:00\n", {}, "'wann' looks like times.*--time none"),
         ("session_id,item_id,time,date\n1,2,30,2024-01-01\n", {}, "'time' holds small numbers.*--order"),
         ("session_id,item_id,date,position\n1,2,2024-01-01,1\n", {}, "'position' could be.*--order none"),
+        (
+            "session,item,date,tick\n1,2,2024-05-01,1714557600000\n",
+            {},
+            "'tick' looks like times of day.*--time date",
+        ),
+        ("session,item,ts,zeit\n1,2,2024-05-01,2024-05-01 10:00\n", {}, "'zeit' looks like times of day"),
+        ("session,item,date,hms\n1,2,2024-05-01,10:00:03\n", {}, "'hms' looks like times of day"),
+        ("session,item,click_ms\n1,2,1714557600000\n", {}, "'click_ms' looks like times"),
+        ('{"session":1,"product":"A hat","cart":{"product_id":2,"n":1}}\n', {}, "equally likely.*--item"),
         ("session_id,items\n1,2 3 4\n", {}, "could be one id or several"),
         ("session_id,item_id\n1,2\n2,3\n", {}, "no session has two clicks"),
         (SHAPES["otto"], {"keep_event": "view"}, "no clicks of type view.*--keep-event"),
@@ -67,6 +76,14 @@ def test_a_file_without_a_header_takes_positions_and_loses_no_row(tmp_path):
 def test_a_doubtful_or_missing_column_stops_with_the_cure(content, options, message, tmp_path):
     with pytest.raises(NarmError, match=f"log.csv.*{message}"):
         prepared(save(tmp_path / "log.csv", content), **options)
+
+
+def test_a_date_is_enough_beside_times_of_something_else(tmp_path):
+    log = save(
+        tmp_path / "log",
+        "session,item,date,signed_up\n1,b,2024-05-02,1614557600\n1,a,2024-05-01,1614557600\n",
+    )
+    assert sessions_of(log) == [("1", ["a", "b"])]
 
 
 def test_time_none_takes_the_order_of_the_file(tmp_path):

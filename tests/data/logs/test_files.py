@@ -24,6 +24,30 @@ def test_a_glob_matches_and_a_file_named_twice_is_read_once(tmp_path):
     assert [row["items"] for row in stored(dataset, "train")] == [["a1.csv", "a2.csv"]]
 
 
+def test_leftovers_are_passed_over_by_a_glob_and_in_a_shells_list(tmp_path):
+    logs = tmp_path / "_lake"
+    for name in (
+        "_day=1/a.csv",
+        "_temporary/0/attempt/b.csv",
+        "_day=1/.spark-staging-1/c.csv",
+        "run/data/d.csv",
+    ):
+        save(logs / name, f"session,item\n1,{name}\n1,last\n")
+    save(logs / "run/run.json", "{}")
+    ways = [logs], [logs / "**/*.csv"], [logs / "_day=1/a.csv", logs / "_temporary/0/attempt/b.csv"]
+    for number, given in enumerate(ways):
+        dataset = prepare(given, tmp_path / f"out-{number}", PrepareOptions())
+        assert [row["items"] for row in stored(dataset, "train")] == [["_day=1/a.csv", "last"]]
+
+
+def test_hives_null_partition_is_a_missing_value(tmp_path):
+    for user in ("7", "__HIVE_DEFAULT_PARTITION__"):
+        save(tmp_path / f"logs/user_id={user}/part-0.csv", "item,time\na,1\nb,2\n")
+    with pytest.raises(NarmError, match="no user id"):
+        prepared(tmp_path / "logs")
+    assert prepared(tmp_path / "logs", max_unreadable=1).manifest["dropped"] == {"no_user_id": 2}
+
+
 def test_paths_that_look_like_globs_or_sql_are_only_paths(tmp_path):
     folder = tmp_path / "it's [1] * é"
     save(folder / "a1.csv", "session,item\n1,wrong\n1,wrong\n")

@@ -5,8 +5,10 @@ import io
 import json
 import lzma
 import random
+import uuid
 import zipfile
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -39,6 +41,11 @@ def parquet(table):
     sink = io.BytesIO()
     pq.write_table(table, sink)
     return sink.getvalue()
+
+
+def parquet_with_items(convert, type):
+    items = pa.array([convert(item) for _, item, _ in ROWS], type)
+    return parquet(pa.Table.from_pylist(RECORDS).set_column(1, "item_id", items))
 
 
 def zipped(*texts):
@@ -85,6 +92,17 @@ SAVED_AS = {
     "zip": zipped(CLEAN),
     "json lines": json_lines(RECORDS),
     "json lines with bom, gzip": gzip.compress(("\ufeff" + json_lines(RECORDS)).encode()),
+    "json without line ends": "".join(map(json.dumps, RECORDS)),
+    "json with some line ends": json_lines(RECORDS[:-3]) + "".join(map(json.dumps, RECORDS[-3:])),
+    "json indented": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
+    "json records known by their names": json_lines(
+        {"context": {"session": {"id": s}}, "ts": t, "properties": {"product": {"id": i, "name": "A hat"}}}
+        for s, i, t in ROWS
+    ),
+    "json from DynamoDB": json_lines({name: {"N": str(value)} for name, value in r.items()} for r in RECORDS),
+    "ids through decimals": as_csv([(s, f"{i}.000000000", t) for s, i, t in ROWS]),
+    "parquet with decimals": parquet_with_items(Decimal, pa.decimal128(38, 9)),
+    "parquet with unmarked text": parquet_with_items(lambda item: str(item).encode(), pa.binary()),
     "json array": json.dumps(RECORDS, indent=1),
     "json record in record": json_lines({"sid": s, "ts": t, "page": {"itemId": i}} for s, i, t in ROWS),
     "otto": json_lines({"session": s, "events": events} for s, events in by_session().items()),
@@ -169,6 +187,16 @@ def test_integer_ids_stay_integers(ids, tmp_path):
     ) == sorted(ids)
 
 
+@pytest.mark.parametrize("type", [pa.binary(16), pa.binary(), pa.uuid()], ids=str)
+def test_uuids_in_bytes_are_the_same_as_in_text(type, tmp_path):
+    def named(number):
+        return uuid.uuid5(uuid.NAMESPACE_OID, str(number))
+
+    text = save(tmp_path / "text", as_csv([(session, named(item), time) for session, item, time in ROWS]))
+    raw = save(tmp_path / "raw", parquet_with_items(lambda item: named(item).bytes, type))
+    assert prepared(raw).fingerprint == prepared(text).fingerprint
+
+
 def test_a_text_id_after_many_json_numbers_is_kept(tmp_path):
     records = [{"session": n // 2, "item": 7} for n in range(50_000)] + [{"session": 0, "item": "007"}]
     assert vocabulary(prepared(save(tmp_path / "log", json_lines(records))))["item_id"] == ["7", "007"]
@@ -211,7 +239,7 @@ def test_a_truncated_file_is_refused(form, tmp_path):
         (CLEAN.replace("\n3,", '\n3,"', 1), "has a stray quote"),
         (CLEAN.replace("\n3,", '\n3,"1" ', 1), "has a stray quote"),
         (zipped("a", "b"), "is a workbook or an archive"),
-        (json.dumps(RECORDS[0], indent=1) + "\n", "is not JSON Lines"),
+        (SAVED_AS["json without line ends"][:-9], "cannot be read"),
         (SAVED_AS["json array"][:-9], "cannot be read"),
         (SAVED_AS["parquet"][:300] + b"PAR1", "cannot be read"),
         (LINES[0] + "\n", "holds no clicks"),

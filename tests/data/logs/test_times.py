@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta, timezone
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -99,6 +100,36 @@ def test_a_late_thirteenth_settles_which_comes_first(tmp_path):
 def test_times_that_cannot_be_trusted_are_refused(times, message, tmp_path):
     with pytest.raises(NarmError, match=f"log.csv: column 'timestamp'.*{message}"):
         prepared(log_of(tmp_path, times))
+
+
+SECONDS = np.arange(1_714_521_601, 1_714_581_601, 41)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [f"{time:.7e}" for time in SECONDS],
+        [f"{time * 1000:.6E}".replace("+", "") for time in SECONDS],
+        SECONDS.astype(np.float32).astype(np.float64),
+        SECONDS.astype(np.float32).astype(np.int64),
+        (SECONDS * 1000).astype(np.float32).astype(np.int64),
+        [np.format_float_positional(time) for time in SECONDS.astype(np.float32)],
+        (SECONDS * 1000).round(-6),
+    ],
+    ids=["pandas", "Java", "widened", "as integers", "milliseconds", "shortest", "spreadsheet"],
+)
+def test_times_that_have_lost_their_last_digits_are_refused(times, tmp_path):
+    with pytest.raises(NarmError, match=r"column 'timestamp' has times .* digits"):
+        prepared(log_of(tmp_path, times))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [[f"{time:.9e}" for time in SECONDS], SECONDS // 3600 * 3600, np.unique(SECONDS.round(-2))],
+    ids=["all digits", "whole hours", "coarse without ties"],
+)
+def test_round_times_alone_are_no_sign_of_damage(times, tmp_path):
+    assert len(sessions_of(log_of(tmp_path, times))[0][1]) == len(times)
 
 
 def test_doubles_read_as_their_text_does_and_float32_is_refused(tmp_path):

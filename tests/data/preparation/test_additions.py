@@ -79,7 +79,7 @@ def test_only_the_new_files_of_a_folder_are_read_and_two_editions_stay(tmp_path)
         day(tmp_path, number)
         with mock.patch.object(buckets, "open_table", wraps=buckets.open_table) as opened:
             dataset = narm_dist.prepare(tmp_path / "logs", tmp_path / "logs" / "data")
-        assert [call.args[1].name for call in opened.call_args_list] == [f"day-{number}.csv"]
+        assert [call.args[1].path.name for call in opened.call_args_list] == [f"day-{number}.csv"]
     assert {path.name for path in dataset.folder.iterdir()} == {
         "dataset.json",
         "clicks",

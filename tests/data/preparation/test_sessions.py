@@ -2,7 +2,7 @@ import pyarrow as pa
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from narm_dist.data.preparation.sessions import encode
+from narm_dist.data.preparation.sessionise import encode
 
 NUMBERS = st.integers(0, 20).map(str) | st.integers(0, 10**20).map(str)
 

@@ -55,6 +55,8 @@ def test_every_step_of_every_session_lands_in_one_split_and_training_precedes_th
 ):
     rows = [(key, item, START + 600 * tick) for key, item, tick in rows]
     expected = plain_sessions(rows, 1800 if by_user else None)
+    if by_user and 2 * steps(expected.items()).total() < steps(plain_sessions(rows).items()).total():
+        expected = plain_sessions(rows)  # the gaps would lose most targets
     assume(steps(expected.items()) and len({row[2] for row in rows}) > 1)
     header = ("user_id" if by_user else "session_id", "item_id", "timestamp")
     log = save(tmp_path_factory.mktemp("split") / "log.csv", as_csv(rows, header))
