@@ -23,6 +23,9 @@ FREE_TO_CHANGE = (
     *("checkpoint.every_seconds", "checkpoint.keep", "metrics.host", "metrics.port"),
     *("recovery.hang_seconds", "recovery.restarts", "recovery.wait_seconds", "recovery.stop_seconds"),
 )
+# A stored config takes nothing from a preset, since those change. So each key that came after the first release
+# needs an entry here: the value that gives the behaviour from before it.
+VALUES_BEFORE_ADDED: dict[str, Any] = {}
 
 Width = Annotated[int, Field(ge=1, le=4096)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -201,6 +204,14 @@ def preset_names() -> list[str]:
 def load_config(source: PathLike = DEFAULT_PRESET, settings: Mapping[str, Any] | None = None) -> Config:
     """`source` is a preset's name or a YAML file; `settings` has dotted keys, such as `train.epochs`."""
     return _validate(_read(source) | _flatten(settings or {}))
+
+
+def stored_config(settings: Mapping[str, Any], path: PathLike) -> Config:
+    """As a model or a run has it, in the file at `path`."""
+    flat = VALUES_BEFORE_ADDED | _flatten(settings)
+    if missing := [key for key in default_settings() if key not in flat]:
+        raise NarmError(f"{path} is damaged: it lacks the setting {missing[0]}.")
+    return _validate(flat)
 
 
 @cache

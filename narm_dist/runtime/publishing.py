@@ -151,7 +151,7 @@ def _taught(gate: Gate, work: UPath, train: Train, report: Report) -> SavedModel
         report(note("Learning the test clicks made the model worse at them, so it goes live as it was."))
         return None
     report(note(f"The model has learnt its test clicks too, and knows {taught.manifest['items']:,} items."))
-    own = {"config": earlier.model_dump(), "automatic": saved.manifest.get("automatic", [])}
+    own = {"config": saved.manifest["config"], "automatic": saved.manifest.get("automatic", [])}
     return replace(taught, manifest=taught.manifest | own)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from upath import UPath
 
-from narm_dist.config import FREE_TO_CHANGE, Config, default_settings
+from narm_dist.config import FREE_TO_CHANGE, Config, stored_config
 from narm_dist.data.dataset import ORIGINS
 from narm_dist.errors import NarmError
 from narm_dist.events import Report
@@ -97,6 +97,10 @@ class RunFolder:
                         remove(own)
             raise
 
+    def config(self) -> Config:
+        """Of the run that has claimed the folder."""
+        return stored_config(read_json(self.path / MANIFEST, FORMAT)["settings"], self.path / MANIFEST)
+
     def check_data(self, fingerprint: str) -> None:
         if (earlier := self._read(MANIFEST)) and earlier["fingerprint"] != fingerprint:
             raise self.taken(f"it has other data (fingerprint {earlier['fingerprint']}, not {fingerprint})")
@@ -116,7 +120,7 @@ class RunFolder:
 
     def _check_settings(self, config: Config) -> None:
         if manifest := self._read(MANIFEST):
-            now, earlier = config.flat(), {**default_settings(), **manifest["settings"]}
+            now, earlier = config.flat(), stored_config(manifest["settings"], self.path / MANIFEST).flat()
             free = (*FREE_TO_CHANGE, *(EPOCHS, "train.catch_up") * (now[EPOCHS] > earlier[EPOCHS]))
             changed = [key for key in now if key not in free and earlier[key] != now[key]]
             if changed:

@@ -7,6 +7,8 @@ from upath import UPath
 
 from narm_dist.config import FREE_TO_CHANGE, Config, default_settings, load_config
 from narm_dist.data.dataset import Dataset
+from narm_dist.data.feature_salts import earlier_salts
+from narm_dist.data.item_features import ItemFeatures
 from narm_dist.data.options import PrepareOptions
 from narm_dist.data.preparation.continuation import Parent, prepare_continuation
 from narm_dist.errors import NarmError
@@ -22,29 +24,50 @@ WIDEST_CATCH_UP = 8  # of the sizes taken over. A wider pass would be nearly ano
 FREE_IN_MODEL = ("embedding_dropout", "hidden_dropout", "repeat_bias", "initial_scale")
 # The stages that lead up to a model are over.
 ONE_STAGE = {"train.pretrain": False, "train.recent": 1, "loss.teacher": 0}
+SET_BY_WARM_START = (*ONE_STAGE, "train.subnets")
+
+
+def settings_of(model: SavedModel) -> Config:
+    """For a run on other data. What `auto` chose for the old data is chosen anew."""
+    again = {*model.manifest.get("automatic", ()), "train.epochs", "train.lead_epochs"} - set(UNTUNED)
+    return model.config.changed(
+        dict.fromkeys(again, "auto") | {key: default_settings()[key] for key in FREE_TO_CHANGE}
+    )
+
+
+def can_start_from(model: SavedModel, config: Config) -> bool:
+    are_networks = model.config.baseline.kind == config.baseline.kind == "none"
+    return are_networks and not _changed_model_keys(model.config, config)
+
+
+def _changed_model_keys(earlier: Config, config: Config) -> list[str]:
+    return [
+        key
+        for key, value in config.model
+        if key not in FREE_IN_MODEL and value != getattr(earlier.model, key)
+    ]
 
 
 def warm_config(parent: SavedModel, source: PathLike | None, settings: Mapping[str, Any] | None) -> Config:
-    """Without a preset or file, the model's own. What `auto` chose for the old data is chosen anew."""
+    """Without a preset or file, the model's own."""
     earlier = parent.config
     if earlier.baseline.kind != "none":
         raise NarmError(
             f"--from continues a network alone, and {parent.folder} has an index of sessions, which is quick to "
             "build anew. Leave out --from."
         )
-    again = {*parent.manifest.get("automatic", ()), "train.epochs", "train.lead_epochs"} - set(UNTUNED)
-    inherited = dict.fromkeys(again, "auto") | {key: default_settings()[key] for key in FREE_TO_CHANGE}
-    if isinstance(sizes := earlier.train.catch_up, list):
-        inherited["train.catch_up"] = [size for size in sizes if size <= WIDEST_CATCH_UP] or sizes
+    config = load_config(source) if source else settings_of(parent)
+    if not source and isinstance(sizes := earlier.train.catch_up, list):
+        config = config.changed(
+            {"train.catch_up": [size for size in sizes if size <= WIDEST_CATCH_UP] or sizes}
+        )
     in_turns = {"train.subnets": "interleaved"} if earlier.train.subnets != "simultaneous" else {}
-    config = (load_config(source) if source else earlier.changed(inherited)).changed(ONE_STAGE | in_turns)
-    config = config.changed(settings or {})
-    for key, value in config.model:
-        if key not in FREE_IN_MODEL and value != getattr(earlier.model, key):
-            raise NarmError(
-                f"model.{key} is {getattr(earlier.model, key)} in {parent.folder}, and cannot become {value}. "
-                "Keep that, or leave out --from."
-            )
+    config = config.changed(ONE_STAGE | in_turns).changed(settings or {})
+    for key in _changed_model_keys(earlier, config):
+        raise NarmError(
+            f"model.{key} is {getattr(earlier.model, key)} in {parent.folder}, and cannot become "
+            f"{getattr(config.model, key)}. Keep that, or leave out --from."
+        )
     if config.loss.teacher or config.baseline.kind != "none":
         raise NarmError("--from cannot add a teacher or a baseline to a model. Leave out --from.")
     return config.changed({"train.epochs": EPOCHS} if config.train.epochs == "auto" else {})
@@ -86,6 +109,9 @@ def continuation(
         key: parent.manifest[key] for key in ("encoder", "optimizer", "table") if key in parent.manifest
     }
     described = {"model": str(parent.folder), "named": named, "digest": parent.digest} | entries
+    if config.model.reads_features:
+        features = ItemFeatures(dataset, config.model.feature_width)
+        described["feature_salts"] = earlier_salts(features, *parent.some_features())
     return prepare_continuation(
         dataset, Parent(parent.items(), parent.learnt(), described), config.warm, out, split
     )

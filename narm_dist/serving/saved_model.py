@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -17,7 +18,7 @@ from upath import UPath
 from narm_dist import pulse
 from narm_dist.baselines import Index
 from narm_dist.checkpoint.files import Entry, TableWriting, read_table, read_tensors, snapshot, write_tensors
-from narm_dist.config import Config, load_config
+from narm_dist.config import Config, stored_config
 from narm_dist.data.blocks import read_parquet
 from narm_dist.data.dataset import Dataset
 from narm_dist.data.learnt import LEARNT, Learnt, learnt_from
@@ -31,7 +32,6 @@ from narm_dist.serving.published import SERVED, Published
 from narm_dist.storage import PathLike, locate, names_in, read_json, remove, replacing, write_json
 
 FORMAT = 3
-BEFORE_FORMAT_2 = {"model.unit_inputs": False, "model.repeats": False}
 MANIFEST, ITEMS, INPUTS = "model.json", "items.parquet", "inputs.parquet"
 TENSOR_FILE = re.compile(
     r"\.?(encoder|optimizer|index|table-\d+)-[0-9a-f]{8}\.safetensors(\.[0-9a-f]{32})?"
@@ -107,12 +107,12 @@ class SavedModel:
 
     @property
     def config(self) -> Config:
-        return load_config(settings=BEFORE_FORMAT_2 | self.manifest["config"])
+        return stored_config(self.manifest["config"], self.folder / MANIFEST)
 
     @property
     def digest(self) -> str:
-        """Tells models apart. A copy has the same."""
-        parts = [self.config.model_dump(), self.manifest.get("data"), self.tensor_entries]
+        """Tells models apart. It covers only what is stored, so a copy and a later release have the same."""
+        parts = [self.manifest["config"], self.manifest.get("data"), self.tensor_entries]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     @property
@@ -145,6 +145,14 @@ class SavedModel:
     @property
     def rows(self) -> int:
         return self.manifest.get("inputs", self.manifest["items"])
+
+    def some_features(self, count: int = 256) -> tuple[pa.Array, np.ndarray]:
+        """The ids of popular items, and their feature vectors. The model must read features."""
+        entry = min(self.manifest["table"], key=lambda entry: entry["first_row"])
+        rows = entry["first_row"] + entry["step"] * np.arange(min(count, entry["rows"]))
+        rows = rows[rows < self.manifest["items"]]
+        vectors = read_tensors(self.folder, entry)["vectors"][: len(rows), -self.config.model.feature_width :]
+        return self.item_ids().take(rows), vectors.numpy()
 
     def _counted(self, name: str, count: int, columns: list[str] | None = None) -> pa.Table:
         if len(table := read_parquet(self.tables[name], columns)) != count:
