@@ -13,17 +13,19 @@ import typer
 
 import narm_dist
 from narm_dist.cli.deploy import OnnxOption, publish_command
+from narm_dist.cli.display import noting, plain_console
+from narm_dist.cli.help import Command
 from narm_dist.cli.main import run_app
-from narm_dist.cli.prepare import with_prepare_options
+from narm_dist.cli.prepare import show_report, with_prepare_options
 from narm_dist.cli.train import ConfigOption, SetOption, WorkersOption, parsed_settings, train_and_show
 from narm_dist.data.options import PrepareOptions
-from narm_dist.serving.saved_model import SavedModel
+from narm_dist.runtime.night import plan_night
 from narm_dist.storage import locate
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
-@app.command(help=__doc__)
+@app.command(help=__doc__, cls=Command)
 @with_prepare_options
 def night(
     logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="All the logs, or just the new ones.")],
@@ -36,14 +38,19 @@ def night(
     options: PrepareOptions,
 ) -> None:
     data, runs, live = (locate(home) / name for name in ("data", "runs", "live"))
+    changes = parsed_settings(settings)
     dataset = narm_dist.prepare(logs, data, **asdict(options))
-    # Named after its data, so that a second attempt resumes the first.
-    run = runs / f"{(dataset.manifest['archive'] or {}).get('edition', 1):05}-{dataset.fingerprint[:8]}"
-    if not (run / "metrics.json").exists():
-        earlier = SavedModel.find(live)  # a baseline or hybrid is built anew
-        start = {"start_from": live if earlier and earlier.config.baseline.kind == "none" else None}
+    show_report(dataset, plain_console())
+    plan = plan_night(dataset, runs, live, config, changes, noting)
+    run = plan.run.path
+    if not plan.is_trained:
         train_and_show(
-            [str(data)], str(run), config=config, settings=parsed_settings(settings), workers=workers, **start
+            [str(data)],
+            str(run),
+            config=plan.config,
+            settings=plan.settings,
+            start_from=plan.start_from,
+            workers=workers,
         )
     publish_command(str(live), str(run), onnx=onnx, workers=workers)
 

@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from narm_dist.cli.display import print_table
 from narm_dist.report.labels import METRICS, SLICE_TITLES, with_interval
 
 Result = Mapping[str, Any]
@@ -36,8 +37,8 @@ def show_comparison(console: Console, names: Sequence[str], results: Sequence[Re
             )
     if not several:
         del table.columns[1]
-    console.print(table)
-    console.print(_slices(results, cutoffs[-1]))
+    print_table(console, table)
+    print_table(console, _slices(results, cutoffs[-1]))
 
 
 def _slices(results: Sequence[Result], k: str) -> Table:
@@ -54,5 +55,5 @@ def _slices(results: Sequence[Result], k: str) -> Table:
 def _table(first: str, *heads: str) -> Table:
     table = Table(first, box=box.SIMPLE_HEAD, pad_edge=False)
     for head in heads:
-        table.add_column(head, justify="right", overflow="fold")
+        table.add_column(head, justify="right")
     return table

@@ -8,6 +8,7 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.segment import Segments
 from rich.table import Table
 
 from narm_dist.events import Event, Report
@@ -18,6 +19,12 @@ LOG_SECONDS = 60  # between lines in a log during a long epoch
 def plain_console(stderr: bool = False) -> Console:
     """Users' paths and ids are never taken for markup."""
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def print_table(console: Console, table: Table) -> None:
+    """At the width that it needs, since rich would make it fit by breaking or cutting its numbers."""
+    unbounded = console.options.update_width(1 << 16)
+    console.print(Segments(console.render(table, unbounded)), crop=False)
 
 
 def noting(event: Event) -> None:
@@ -100,7 +107,7 @@ def metrics_table(by_split: Mapping[str, Mapping[str, float]]) -> Table:
 
 def show_results(console: Console, path: object, metrics: Mapping[str, Any]) -> None:
     if scored := {split: metrics[split] for split in ("validation", "test") if metrics[split]}:
-        console.print(metrics_table(scored))
+        print_table(console, metrics_table(scored))
     summary = "Trained on {targets:,} targets in {seconds:.1f} s, {targets_per_second:,.0f} a second."
     console.print(summary.format(**metrics["train"]), f"The run is in {path}", soft_wrap=True)
 
@@ -111,10 +118,13 @@ def show_plan(console: Console, plan: Mapping[str, Any]) -> None:
         console.print(f"{key} = {choice['value']}: {choice['reason']}", soft_wrap=True)
     table = Table("Memory per worker (estimate)", box=box.SIMPLE_HEAD)
     table.add_column("GB", justify="right")
-    totals = {"total": sum(plan["memory_bytes"].values()), "the device has": plan["device_memory_bytes"]}
+    totals = {"total": sum(plan["memory_bytes"].values())}
+    if (sharing := plan["workers_on_device"]) > 1:
+        totals[f"for all {sharing}, if they share this machine"] = sharing * totals["total"]
+    totals["the device has"] = plan["device_memory_bytes"]
     for purpose, size in (plan["memory_bytes"] | totals).items():
         table.add_row(purpose, f"{size / 1e9:.2f}")
-    console.print(table)
+    print_table(console, table)
     console.print(f"An epoch takes about {plan['epoch_seconds']:,.1f} s.")
     if plan["remedy"]:
         console.print(f"This does not fit. {plan['remedy']}", soft_wrap=True)

@@ -5,11 +5,14 @@ import gc
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+from narm_dist import __version__
 from narm_dist.cli.demo import demo_command
 from narm_dist.cli.deploy import export_command, publish_command, serve_command
+from narm_dist.cli.help import Command, Group
 from narm_dist.cli.predict import evaluate_command, recommend_command
 from narm_dist.cli.prepare import prepare_command
 from narm_dist.cli.train import plan_command, train_command
@@ -18,11 +21,30 @@ from narm_dist.errors import NarmError, Refused
 REFUSED = 3  # the exit status by which a script tells a worse model from a failure
 
 app = typer.Typer(
+    cls=Group,
     help="Train a next-click recommender from anonymous sessions.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"narm-dist {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", is_eager=True, callback=_show_version, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
 for command in (
     demo_command,
     prepare_command,
@@ -34,7 +56,7 @@ for command in (
     serve_command,
     plan_command,
 ):
-    app.command(command.__name__.removesuffix("_command"))(command)
+    app.command(command.__name__.removesuffix("_command"), cls=Command)(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -36,6 +36,14 @@ def printed(capsys, *arguments):
     return ended.value.code or capsys.readouterr().out
 
 
+def test_no_number_is_broken_however_many_models_share_a_narrow_terminal(folder, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    arguments = *(folder / name for name in NAMES.values()), folder / "data"
+    results, shown = json.loads(printed(capsys, *arguments, "--json")), printed(capsys, *arguments)
+    kinds = [kind for result in results for kind in result["slices"]["target"].values()]
+    assert all(f"{100 * kind['recall@20']:.2f} / {100 * kind['mrr@20']:5.2f}" in shown for kind in kinds)
+
+
 def test_pop_counts_the_validation_slice_too(folder):
     clicks = Counter(item for session in TRAIN for item in session)
     items = narm_dist.load(folder / "pop").recommend([5], k=53).items
