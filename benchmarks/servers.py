@@ -12,14 +12,13 @@ import urllib.request
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import psutil
 
 from narm_dist.runtime.ray_cluster import loopback_environment
 
 ROOT = Path(__file__).parents[1]
-Value = TypeVar("Value")
 
 # What `ray.cluster_utils` does to add a node. `ray start` adds none to a head on loopback.
 NODE = """
@@ -40,7 +39,9 @@ def free_ports(count: int) -> list[int]:
         ]
 
 
-def wait_for(condition: Callable[[], Value], what: str, seconds: float = 120, every: float = 0.1) -> Value:
+def wait_for[Value](
+    condition: Callable[[], Value], what: str, seconds: float = 120, every: float = 0.1
+) -> Value:
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
@@ -49,12 +50,12 @@ def wait_for(condition: Callable[[], Value], what: str, seconds: float = 120, ev
     return value
 
 
-def fetch(port: int, path: str) -> str | None:
+def fetch(port: int, path: str, host: str = "127.0.0.1") -> str | None:
     """None if the server gives no good answer."""
     with (
         suppress(OSError),
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"http://127.0.0.1:{port}{path}", timeout=10
+            f"http://{host}:{port}{path}", timeout=10
         ) as answer,
     ):
         return answer.read().decode()
@@ -76,13 +77,14 @@ def kill(processes: Iterable[psutil.Process]) -> None:
 class Seaweed:
     """S3, with the empty bucket `shop`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, address: str = "127.0.0.1") -> None:
         folder.mkdir()
+        self.address = address
         parts = ("s3", "master", "volume", "filer")
         names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
         self.folder, self.ports = folder, dict(zip(names, free_ports(len(names)), strict=True))
         self.environment = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.ports['s3.port']}",
+            "AWS_ENDPOINT_URL": f"http://{address}:{self.ports['s3.port']}",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "test",
             "AWS_SECRET_ACCESS_KEY": secrets.token_hex(8),
@@ -90,9 +92,8 @@ class Seaweed:
         }
 
     def start(self) -> None:
-        flags = (
-            "-s3 -s3.port.iceberg=0 -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -volume.max=0"
-        )
+        flags = f"-s3 -s3.port.iceberg=0 -ip={self.address} -ip.bind={self.address}"
+        flags += " -master.telemetry=false -volume.max=0"
         flags += " -master.volumeSizeLimitMB=256 -master.peers=none -volume.preStopSeconds=0"
         ports = [f"-{name}={port}" for name, port in self.ports.items()]
         with (self.folder / "log").open("ab") as log:
@@ -103,7 +104,7 @@ class Seaweed:
                 stdout=log,
                 stderr=log,
             )
-        wait_for(lambda: fetch(self.ports["s3.port"], "/healthz") is not None, "SeaweedFS")
+        wait_for(lambda: fetch(self.ports["s3.port"], "/healthz", self.address) is not None, "SeaweedFS")
 
     def __enter__(self) -> Self:
         import s3fs

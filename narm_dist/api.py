@@ -53,9 +53,10 @@ def _prepare(
     if not _uses_ray(workers):
         return preparation.prepare(*request, growing=growing)
     with scratch_folder() as scratch, connect(workers or 1, scratch):
+        from narm_dist.runtime.ray_nodes import check_on_every_node
         from narm_dist.runtime.ray_tasks import map_buckets
 
-        return preparation.prepare(*request, map_buckets, growing)
+        return preparation.prepare(*request, map_buckets, growing, check_on_every_node)
 
 
 def train(
@@ -191,8 +192,10 @@ def recommend(
         return write_answers((loaded.answers(batch, k, lister) for batch in batches), locate(out))
     with scratch_folder() as scratch, connect(workers or 1, scratch):
         from narm_dist.runtime.ray_answers import Answering
+        from narm_dist.runtime.ray_nodes import check_on_every_node
         from narm_dist.runtime.ray_tasks import in_order
 
+        check_on_every_node([saved.folder / entry["file"] for entry in saved.tensor_entries[:1]])
         return write_answers(in_order(Answering(saved, k, wishes), batches), locate(out))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import ray
 
 from narm_dist.errors import NarmError
+from narm_dist.runtime.ray_nodes import cause_and_node
 
 
 def _call(function: Callable[[Any], Any], task: Any) -> Any:
@@ -28,9 +29,12 @@ def in_order(function: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[A
         # The caller may be about to delete the working folder, so nothing may still be writing to it.
         # The few tasks in flight are waited for: cancelling one just as it ends can abort Ray's driver.
         ray.wait(list(running), num_returns=len(running))
-        if isinstance(error, ray.exceptions.RayTaskError) and isinstance(error.cause, NarmError):
-            raise error.cause from None
-        raise
+        cause = getattr(error, "cause", None)
+        if isinstance(cause, NarmError):
+            raise cause from None
+        if isinstance(error, ray.exceptions.RayTaskError) and not isinstance(cause, OSError | MemoryError):
+            raise  # a fault of ours, which needs its traceback
+        raise NarmError(f"A Ray task failed. {cause_and_node(error)}") from None
 
 
 def map_buckets(function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:

@@ -8,6 +8,7 @@ import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal import callbacks, constants
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -16,6 +17,7 @@ from ray.train.v2.api.result import Result
 from narm_dist.runtime.inbox import Inbox, Sign
 from narm_dist.runtime.job import Job
 from narm_dist.runtime.placement import Placement
+from narm_dist.runtime.ray_nodes import INTERFACE_VARIABLES, choose_interface
 from narm_dist.runtime.ray_seats import release_all
 from narm_dist.runtime.ray_worker import POST_SECONDS, Start, run_worker
 
@@ -96,6 +98,7 @@ class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         return [
             callbacks.AcceleratorSetupCallback(self.backend_config, self.scaling_config),
+            _InterfaceChoice({name: os.environ[name] for name in INTERFACE_VARIABLES if name in os.environ}),
             callbacks.BackendSetupCallback(self.backend_config),
         ]
 
@@ -105,6 +108,16 @@ class _Trainer(DataParallelTrainer):
         controller = _on_this_node(TrainController, runtime_env={"env_vars": variables})
         self.controller = controller.remote(**parts | {"scaling_policy": _Seated(self.scaling_config)})
         return Result(metrics=None, checkpoint=None, error=None, path="")
+
+
+class _InterfaceChoice(WorkerGroupCallback):
+    """It must come before the backend, which joins the workers."""
+
+    def __init__(self, asked: dict[str, str]) -> None:
+        self.asked = asked
+
+    def after_worker_group_start(self, worker_group: Any) -> None:
+        worker_group.execute(choose_interface, self.asked)
 
 
 class _Seated(FixedScalingPolicy):

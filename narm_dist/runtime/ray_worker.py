@@ -17,6 +17,7 @@ from narm_dist.errors import NarmError, Stopped
 from narm_dist.events import ignore
 from narm_dist.runtime.job import Job
 from narm_dist.runtime.placement import Placement
+from narm_dist.runtime.ray_nodes import check_visible, describe, this_node
 
 POST_SECONDS = 1.0  # the longest between two signs of life
 LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # no restart mends these
@@ -41,14 +42,17 @@ def run_worker(arguments: dict[str, Start]) -> None:
     except Exception as error:
         traceback.print_exc()
         lasting = isinstance(error, NarmError | PermissionError) or getattr(error, "errno", None) in LASTING
-        first_line = f"{type(error).__name__}: {error}".partition("\n")[0][:300]
-        ending = {"kind": "failure", "text": str(error)} if lasting else {"kind": "crash", "text": first_line}
+        text = str(error) if lasting else describe(error)
+        if this_node() not in text and not (lasting and start.folder):  # on one machine it would add nothing
+            text = f"On {this_node()}: {text}"
+        ending = {"kind": "failure" if lasting else "crash", "text": text}
     if rank == 0 or "text" in ending:  # the first worker is the last to have work to do
         outbox.add(ending)
     threading.Event().wait()  # for the coordinator to end the group
 
 
 def _work(start: Start, rank: int, outbox: "Outbox") -> None:
+    check_visible(start.job.shared_paths)  # this node may have joined since the coordinator's check
     # Imported here so that only workers pay for them, not the driver and Ray Train's controller.
     import torch
     import torch.distributed as dist
@@ -68,10 +72,6 @@ def _work(start: Start, rank: int, outbox: "Outbox") -> None:
         size = ray.train.get_context().get_world_size()
         dist.init_process_group(placement.backend, f"file://{start.folder}/group", rank=rank, world_size=size)
     group, config, run = Group.of_all_processes(device, start.folder), job.config, job.run
-    if not (run.lease and run.lease.path.exists()):
-        raise NarmError(
-            f"Worker {rank} cannot see this job's {run.path}. Use storage that every node shares."
-        )
     make_engine = partial(DeepSpeedEngine, group=group, zero_stage=config.train.zero_stage)
     read = partial(read_with_ray, tasks=4 if placement.gpus else 1)
     report = outbox.add if rank == 0 else ignore
