@@ -195,7 +195,7 @@ def recommend(
         from narm_dist.runtime.ray_nodes import check_on_every_node
         from narm_dist.runtime.ray_tasks import in_order
 
-        check_on_every_node([saved.folder / entry["file"] for entry in saved.tensor_entries[:1]])
+        check_on_every_node({saved.folder: saved.folder / saved.tensor_entries[0]["file"]})
         return write_answers(in_order(Answering(saved, k, wishes), batches), locate(out))
 
 

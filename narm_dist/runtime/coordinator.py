@@ -67,11 +67,12 @@ class Coordinator:
                 return
             self.restarts.record(*interruption)
 
-    def _shared_paths(self) -> list[UPath]:
+    def _shared_paths(self) -> dict[UPath, UPath]:
         """With the model that a warm start has yet to read."""
         start = Dataset.open(self.job.data).manifest.get("start")
         if start and not names_in(self.job.run.checkpoints):
-            return [*self.job.shared_paths, locate(start["model"])]
+            model = locate(start["model"])
+            return self.job.shared_paths | {model: model / start["encoder"]["file"]}
         return self.job.shared_paths
 
     def find_room(self) -> tuple[Placement, int]:

@@ -33,9 +33,10 @@ class Job(NamedTuple):
         return RunFolder(locate(self.out), Lease(locate(self.out), *self.lease))
 
     @property
-    def shared_paths(self) -> list[UPath]:
-        """That every node must see."""
-        return [locate(self.data) / MANIFEST, Lease(locate(self.out), *self.lease).path]
+    def shared_paths(self) -> dict[UPath, UPath]:
+        """The folders that every node must see, and a file in each."""
+        data, out = locate(self.data), locate(self.out)
+        return {data: data / MANIFEST, out: Lease(out, *self.lease).path}
 
 
 def worker_range(workers: WorkersAsked) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 import psutil
@@ -40,8 +40,8 @@ def choose_interface(asked: Mapping[str, str]) -> None:
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={own[0]}")  # or eth1 would match eth10 too
 
 
-def check_on_every_node(paths: Sequence[UPath]) -> None:
-    """They exist on this node. Those that share its address share its files too, and are not asked."""
+def check_on_every_node(paths: Mapping[UPath, UPath]) -> None:
+    """As `check_visible`. Nodes that share this one's address share its files too, and are not asked."""
     check, here = ray.remote(num_cpus=0, max_retries=0)(check_visible), ray.util.get_node_ip_address()
     others = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
     others.pop(here, None)
@@ -54,9 +54,10 @@ def check_on_every_node(paths: Sequence[UPath]) -> None:
                 raise NarmError(cause_and_node(error)) from None
 
 
-def check_visible(paths: Sequence[UPath]) -> None:
-    for path in paths:
-        if not path.exists():
+def check_visible(paths: Mapping[UPath, UPath]) -> None:
+    """Each path that the user gave has a file in it as proof, since a node may have its own folder of that name."""
+    for path, proof in paths.items():
+        if not proof.exists():
             shared = (
                 "Check that node's AWS credentials and endpoint."
                 if path.protocol

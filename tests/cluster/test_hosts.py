@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -14,7 +15,13 @@ from tests.support.datasets import chain_sessions, write_log
 from tests.support.programs import need
 
 pytestmark = pytest.mark.timeout(600)
-SETTINGS = {"model.embedding_dropout": 0, "model.hidden_dropout": 0, "train.epochs": 2, "train.device": "cpu"}
+SETTINGS = {
+    "model.embedding_dropout": 0,
+    "model.hidden_dropout": 0,
+    "train.epochs": 2,
+    "train.catch_up": 0,
+    "train.device": "cpu",
+}
 
 
 @pytest.fixture(scope="module")
@@ -49,5 +56,4 @@ def test_two_hosts_train_from_s3_what_one_process_does_and_prometheus_sees_it(ou
 def test_a_folder_that_only_the_head_has_is_named_with_the_host_that_lacks_it(outcome):
     status, shown = outcome["relative"]
     assert status == 1 and "Traceback" not in shown, shown
-    assert "Error: host2 (10.77.0.2) cannot see" in shown.replace("host3 (10.77.0.3)", "host2 (10.77.0.2)")
-    assert "relative path" in shown
+    assert re.search(r"Error: host[23] \(10\.77\.0\.[23]\) cannot see /\S+/run/data\. .*relative path", shown)

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -39,20 +40,20 @@ def prepare(
     options: PrepareOptions,
     map_buckets: MapBuckets | None = None,
     growing: bool = True,
-    check_paths: Callable[[Sequence[UPath]], None] | None = None,
+    check_paths: Callable[[dict[UPath, UPath]], None] | None = None,
 ) -> Dataset:
     """Without `map_buckets` the work is done by this process's threads. A `growing` data set takes more logs.
 
-    `check_paths` is given what the tasks of `map_buckets` must be able to see, before any of them runs.
+    `check_paths` is given the paths that the tasks of `map_buckets` must be able to see, each with a file in it.
     """
     folder, options = locate(out), options.with_protocol()
 
     def fill(inputs: Inputs, target: UPath, work: UPath, archive: Archive | None) -> dict[str, Any] | None:
         if check_paths:
-            # One file stands for its folder. The marker is new, so no other folder of the same name has it.
-            by_folder = {file.path.parent: file.path for file in (*inputs.log, *inputs.test)}
+            one_of_each_folder = {file.path.parent: file.path for file in (*inputs.log, *inputs.test)}
             write_file(marker := work / uuid.uuid4().hex, b"")
-            check_paths([*list(by_folder.values())[:_MOST_CHECKED], marker])
+            checked = islice(one_of_each_folder.values(), _MOST_CHECKED)
+            check_paths({path: path for path in checked} | {folder: marker})
         if map_buckets or not work.protocol:
             space, run = Workspace(work, options.memory_gb), map_buckets or in_threads(options.memory_gb)
             return build(inputs, options, target, space, run, archive)
