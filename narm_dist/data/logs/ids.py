@@ -29,14 +29,15 @@ def id_sql(table: Table, column: Column, role: str, value: str) -> str:
         return f"rtrim(rtrim({value}::VARCHAR, '0'), '.')"
     if not pa.types.is_string(column.type):
         return f"{value}::VARCHAR"
-    ids = [text for text in table.sample(column) if text not in (*_ALWAYS_MISSING, *_PLACEHOLDERS)]
-    if 2 * sum(bool(_RECORD.fullmatch(text)) for text in ids) > len(ids):
+    absent = {*_ALWAYS_MISSING, *_PLACEHOLDERS}
+    ids = [text for text in table.sample(column) if text not in absent]
+    if 2 * len(list(filter(_RECORD.fullmatch, ids))) > len(ids):
         raise NarmError(
             f"{table.path}: column {column.name!r} holds records as text, like {ids[0][:80]!r}, and not ids. "
             "Save the file as Parquet or JSON Lines with the records nested, or give the ids a column."
         )
     # Among numbers NA is a missing value, but among words it may be an item.
-    wordy = role == "item" and not all(re.fullmatch(r"\d+(\.0*)?", text) for text in ids)
+    wordy = role == "item" and not all(map(re.compile(r"\d+(\.0*)?").fullmatch, ids))
     missing = ", ".join(map(literal, _ALWAYS_MISSING if wordy else (*_ALWAYS_MISSING, *_PLACEHOLDERS)))
     # One missing id makes pandas write a whole column of integers as 12.0. A DECIMAL is written as 12.000.
     floats = bool(ids) and all(re.fullmatch(r"\d+\.0*", text) for text in ids)

@@ -34,7 +34,7 @@ def as_list(table: Table, column: Column) -> Column:
     sample = table.sample(column)
 
     def mostly(pattern: str) -> bool:
-        return 2 * sum(bool(re.fullmatch(pattern, text, re.DOTALL)) for text in sample) > len(sample)
+        return 2 * len(list(filter(re.compile(pattern, re.DOTALL).fullmatch, sample))) > len(sample)
 
     if mostly(_PRINTED):
         return replace(column, sql=_parsed(column, _PRINTED, r"\1\2\3"), listed=True)
@@ -80,7 +80,7 @@ def as_item_list(table: Table, column: Column) -> Column:
     for separator in " ,;|":
         if _are_lists(sample, separator):
             return _split(column, separator)
-    several = next((text for text in sample if re.search("[ ,;|]", text)), None)
+    several = next(filter(re.compile("[ ,;|]").search, sample), None)
     if several and names.plain(column.field or column.name) == "items":
         raise NarmError(
             f"{table.path}: {several[:80]!r} in column {column.name!r} could be one id or several. "
@@ -91,7 +91,7 @@ def as_item_list(table: Table, column: Column) -> Column:
 
 def _are_lists(cells: list[str], separator: str) -> bool:
     """An id with several parts has the same number of them each time, and a title has words."""
-    if not any(separator in cell for cell in cells):
+    if separator not in "".join(cells):
         return False
     lists = [[part.strip() for part in cell.strip().split(separator)] for cell in cells]
     return len(set(map(len, lists))) >= 3 and all(

@@ -79,9 +79,14 @@ def _simultaneous_across_files(order: ClickOrder, rows: np.ndarray, files: Files
     assert order.times is not None
     tied = np.flatnonzero((order.times[1:] == order.times[:-1]) & (order.keys[1:] == order.keys[:-1]))
     first, second = order.places[tied], order.places[tied + 1]
+    split = np.flatnonzero(files.of_rows(rows[first]) != files.of_rows(rows[second]))
+    if not len(split):
+        return split
     runs = np.cumsum(np.diff(tied, prepend=-2) > 1)  # of equal times
-    is_mixed = np.isin(runs, runs[files.of_rows(rows[first]) != files.of_rows(rows[second])])
-    return np.union1d(first[is_mixed], second[is_mixed])
+    is_mixed = np.isin(runs, runs[split])
+    is_suspect = np.zeros(len(rows), bool)
+    is_suspect[first[is_mixed]] = is_suspect[second[is_mixed]] = True
+    return np.flatnonzero(is_suspect)
 
 
 def _copies_among(clicks: pa.Table, files: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

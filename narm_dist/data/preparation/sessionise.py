@@ -11,6 +11,7 @@ from narm_dist.data.logs.layout import DEFAULT_GAP_MINUTES, Shape
 from narm_dist.data.preparation.sessions import TIME
 
 MINUTE = 60 * 10**9
+_DENSE = 4  # the most slots for each id
 # Which rows of lists that have the same session id are one session. `_session_of_rows` explains `nearby`.
 JoinRows = Literal["never", "nearby", "always"]
 
@@ -40,6 +41,8 @@ class Grouped(NamedTuple):
 def encode(ids: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """Codes by first appearance, -1 for null, and the ids that they stand for."""
     numbers = _plain_numbers(ids)
+    if numbers is not None and (dense := _encode_dense(numbers.to_numpy())):
+        return dense[0], pa.array(dense[1]).cast(ids.type)
     encoded = (ids if numbers is None else numbers).dictionary_encode()
     if not encoded.num_chunks:
         return np.empty(0, np.int32), pa.array([], ids.type)
@@ -47,10 +50,24 @@ def encode(ids: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     return _filled(codes, -1), encoded.chunks[-1].dictionary.cast(ids.type)
 
 
+def _encode_dense(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Serial numbers can index an array, which is several times faster than hashing. None if they lie too far apart."""
+    if not len(numbers) or (span := int(numbers.max()) - int(lowest := numbers.min())) > _DENSE * len(
+        numbers
+    ):
+        return None
+    slots, places = numbers - lowest, np.arange(len(numbers), dtype=np.int32)
+    by_slot = np.full(span + 1, len(numbers), np.int32)
+    np.minimum.at(by_slot, slots, places)
+    firsts = np.sort(by_slot[by_slot < len(numbers)])
+    by_slot[slots[firsts]] = places[: len(firsts)]
+    return by_slot.take(slots), numbers[firsts]
+
+
 def _plain_numbers(ids: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The ids as integers, which hash twice as fast, if each is written exactly as its integer would be."""
     if not pa.types.is_string(ids.type):
-        return None
+        return ids if pa.types.is_int64(ids.type) and not ids.null_count else None
     for chunk in ids.chunks:
         _, bounds, text = chunk.buffers()
         bounds = np.frombuffer(bounds, np.int32, len(chunk) + 1, 4 * chunk.offset)
