@@ -10,7 +10,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from narm_dist.kernels.allocation import large_empty
+from narm_dist.kernels.allocation import large_empty, working_room
 from narm_dist.kernels.cpu.elementary import exp, f32, unless_same
 from narm_dist.kernels.cpu.launch import inlined, launch, parallel, routine, threads
 from narm_dist.kernels.cpu.products import (
@@ -42,9 +42,7 @@ def softmax_gradients(softmax: Softmax) -> Gradients:
     normalisers, d_queries = torch.empty_like(weights), torch.empty_like(queries)
     d_items = large_empty(items.device, *items.shape)
     words = (torch.float32, COLUMNS) if dtype == torch.float32 else (torch.int32, LANES)
-    powers = large_empty(items.device, -(-len(items) // TILE), chunk // COLUMNS, TILE, words[1]).view(
-        words[0]
-    )
+    powers = working_room(-(-len(items) // TILE), chunk // COLUMNS, TILE, words[1]).view(words[0])
 
     def first_pass(part: slice, peaks: Tensor) -> Tensor:
         """Fills `powers` with exp(score - peak), and `d_queries` with the items weighted by them. Gives their sums."""
