@@ -101,6 +101,8 @@ def train(
         check_data(asked, dataset)
         if start_from is not None:
             dataset = recent_data(run, dataset, start_from, parent, asked, report)
+        elif not run.is_claimed:
+            remove(run.recent)  # of a warm start that failed before it had saved anything
         chosen = with_passes(asked, dataset.targets("train"))
         with run.claim(chosen, dataset.fingerprint):
             keep_test(dataset, run.test)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import count
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from upath import UPath
@@ -46,7 +47,7 @@ def plan_night(
     asked = (load_config(config) if config else settings_of(model)).changed(settings)
     published = Published.find(live)
     assert published
-    if published.versions[-1]["run"] in (str(begun.path) for begun in earlier):
+    if PurePath(published.versions[-1]["run"]).name in (begun.path.name for begun in earlier):
         report(
             note("The live model was trained on these clicks with other settings, so this run starts afresh.")
         )

@@ -26,6 +26,7 @@ _OUTPUTS = (
     {"published.json", "versions"},
     {"model.json"},
 )
+_TEXT_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".gz")  # no table keeps its rows in these
 _SPARK_LEFTOVERS = "_temporary"
 
 
@@ -77,8 +78,13 @@ class _Finder:
             yield from _table_files(given, "iceberg")
             return
         for path in [given] if given.exists() else self._matches(given):
-            table = next((files for files in map(self.table, path.parents) if files is not None), None)
+            table = self._table_around(path)
             yield from self._walk(path) if table is None else table.get(path, [])
+
+    def _table_around(self, path: UPath) -> dict[UPath, list[LogFile]] | None:
+        if path.suffix.lower() in _TEXT_SUFFIXES and not path.name.endswith(ICEBERG_METADATA):
+            return None
+        return next((table for table in map(self.table, path.parents) if table is not None), None)
 
     def _matches(self, pattern: UPath) -> list[UPath]:
         """A wildcard passes over whatever reading a folder would."""

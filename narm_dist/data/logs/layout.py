@@ -110,7 +110,7 @@ def choose_layout(table: Table, options: PrepareOptions) -> Layout:
     order = (
         order_column(table, options.order, others) if options.order or (times and times.dates_only) else None
     )
-    event = _event(table, options, others)
+    event = _event(table, options, item, others)
 
     if time and times:
         if times.dates_only and not (options.time or options.order or order):
@@ -157,13 +157,20 @@ def _gap(
     return options.gap_minutes or DEFAULT_GAP_MINUTES
 
 
-def _event(table: Table, options: PrepareOptions, among: list[Column]) -> Column | None:
+def _event(table: Table, options: PrepareOptions, item: Column, among: list[Column]) -> Column | None:
     """Without flags it serves only to leave out what was merely shown, so a doubt about it stops nothing."""
     if options.keep_event:
         return require(table, "event", options.event, among)
     if options.event:
         return find(table, "event", options.event, among)
-    return next(iter(likeliest("event", [c for c in among if pa.types.is_string(c.type)])), None)
+    # A list inside other records than the items' need not run in step with them.
+    record = item.name.partition(".")[0] + "."
+    in_step = [
+        column for column in among if not (column.listed and column.field) or column.name.startswith(record)
+    ]
+    return next(
+        iter(likeliest("event", [column for column in in_step if pa.types.is_string(column.type)])), None
+    )
 
 
 def _session(table: Table, given: str | None, among: list[Column]) -> Column | None:

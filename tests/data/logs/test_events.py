@@ -127,6 +127,11 @@ def test_an_id_that_is_the_visits_start_time_is_told_apart_by_its_user(start, se
     assert prepared(log).manifest["sessions"] == sessions
 
 
+def test_a_list_of_other_things_with_types_is_not_the_clicks_events(tmp_path):
+    record = {"items": ["a", "b"], "devices": [{"type": "impression", "name": "x"}] * 3}
+    assert sessions_of(save(tmp_path / "log", json.dumps(record))) == [(0, ["a", "b"])]
+
+
 def test_ga_session_id_without_its_visitor_is_taken_only_on_request(tmp_path):
     log = save(tmp_path / "log", f"ga_session_id,item_id\n{START},a\n{START},b\n")
     with pytest.raises(NarmError, match=r"user_pseudo_id.*--session ga_session_id"):
