@@ -7,7 +7,8 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from unittest import mock
 
 from narm_dist.errors import NarmError
@@ -41,6 +42,18 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True)
 
 
+@contextmanager
+def keeping_working_folder() -> Iterator[Path]:
+    """Ray nodes that share a disk each delete a job's working folder and unpack it anew, once a driver
+    connects. So it is entered again afterwards, by name: torch cannot even be imported in a deleted one."""
+    folder = Path.cwd()
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            os.chdir(folder)
+
+
 def loopback_environment() -> dict[str, str]:
     interface = "lo0" if sys.platform == "darwin" else "lo"
     return {
@@ -55,7 +68,7 @@ def loopback_environment() -> dict[str, str]:
 def connect(workers: int, scratch: str) -> Iterator[bool]:
     """Yields whether the cluster is a private one, which has a CPU for each of `workers` and ends with the block."""
     address, handler = cluster_address(), signal.getsignal(signal.SIGTERM)
-    with _private(workers, scratch) if address is None else _joined(address):
+    with keeping_working_folder(), _private(workers, scratch) if address is None else _joined(address):
         if signal.getsignal(signal.SIGTERM) is not handler:
             signal.signal(signal.SIGTERM, handler)  # Ray has put in its own, which would outlast it
         yield address is None

@@ -34,6 +34,8 @@ def main() -> None:
     failure = None
     try:
         with connect(job.workers[1] if job.workers else 1, scratch) as private:
+            if not private:
+                os.chdir("/")  # the job's own folder may be about to go; see `keeping_working_folder`
             from narm_dist.runtime.coordinator import Coordinator
 
             signal.signal(signal.SIGTERM, lambda *_: stop_asked.set())

@@ -21,7 +21,7 @@ from narm_dist.errors import NarmError, Stopped
 from narm_dist.events import Report
 from narm_dist.runtime.interrupts import Interrupts
 from narm_dist.runtime.job import Job
-from narm_dist.runtime.ray_cluster import cluster_address, scratch_folder
+from narm_dist.runtime.ray_cluster import cluster_address, keeping_working_folder, scratch_folder
 from narm_dist.runtime.restarts import Restarts
 from narm_dist.runtime.run_folder import RunFolder
 from narm_dist.storage import read_file, write_file
@@ -41,8 +41,7 @@ def train_on_ray(
     lease = run.lease.number, run.lease.token
     job = Job(config.model_dump(), str(dataset.folder), str(run.path), lease, workers)
     restarts = Restarts(config.recovery.restarts, str(run.log), report)
-    here = Path.cwd()  # by name: Ray nodes that share a machine each unpack a job's working folder anew
-    with _appending(run.log) as log:
+    with keeping_working_folder() as here, _appending(run.log) as log:
         while True:
             status = _drive(job, here, log, restarts.pass_on, interrupts)
             if run.metrics(config):

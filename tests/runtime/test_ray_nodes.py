@@ -1,10 +1,12 @@
 import os
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import ray
 from ray.train.v2.api.exceptions import ControllerError
 
+from narm_dist.runtime.ray_cluster import keeping_working_folder
 from narm_dist.runtime.ray_nodes import cause_and_node, choose_interface, describe
 
 
@@ -35,3 +37,12 @@ def test_a_remote_error_is_told_by_its_cause_and_its_node():
 def test_a_very_long_error_keeps_both_its_ends():
     told = describe(ValueError(f"first {'x ' * 9000} last"))
     assert told.startswith("ValueError: first") and told.endswith("last") and len(told) < 2100
+
+
+def test_a_working_folder_that_another_node_unpacks_anew_is_entered_again(tmp_path, monkeypatch):
+    (folder := tmp_path / "job").mkdir()
+    monkeypatch.chdir(folder)
+    with keeping_working_folder():
+        folder.rmdir()
+        folder.mkdir()
+    assert Path.cwd() == folder

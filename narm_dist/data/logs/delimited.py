@@ -108,7 +108,7 @@ def _find_header(lines: list[str], named: Collection[str], separators: Sequence[
             return Header(["session_id", "timestamp", "item_id", "category"], separator, number)
         if any(re.match(r"\s*\d", cell) for cell in cells):  # data already, so columns go by number
             return Header([str(n + 1) for n in range(len(cells))], separator, number)
-    top = [line for line in lines[number : number + 3] if line.strip()]
+    top = [re.sub('"[^"]*"', '""', line) for line in lines[number : number + 3] if line.strip()]
     is_spaced = all(line.count(separator + " ") >= len(cells) - 1 for line in top)
     if is_spaced and len(cells) > 1 and separator in tuple(_SEPARATORS):
         separator += " "

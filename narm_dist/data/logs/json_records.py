@@ -19,7 +19,7 @@ from narm_dist.errors import NarmError
 
 _START = re.compile(rb'\s*((//|#|```).*\s*)?(\[\s*)?\{\s*["}]')  # a comment will count as a malformed row
 # Within a string the last quote would be escaped, so this is one record's end and the next one's start.
-_TWO_ON_A_LINE = re.compile(rb'\}[ \t]*\{[ \t]*"\w')
+_TWO_ON_A_LINE = re.compile(rb'\}[ \t\r]*\{[ \t]*"\w')
 _INDENTED = re.compile(rb"\s*\{[ \t]*[\r\n]")
 _HEAD = 1 << 20
 

@@ -94,6 +94,7 @@ SAVED_AS = {
     "json lines with bom, gzip": gzip.compress(("\ufeff" + json_lines(RECORDS)).encode()),
     "json without line ends": "".join(map(json.dumps, RECORDS)),
     "json with some line ends": json_lines(RECORDS[:-3]) + "".join(map(json.dumps, RECORDS[-3:])),
+    "json with cr": json_lines(RECORDS).replace("\n", "\r"),
     "json indented": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
     "json records known by their names": json_lines(
         {"context": {"session": {"id": s}}, "ts": t, "properties": {"product": {"id": i, "name": "A hat"}}}

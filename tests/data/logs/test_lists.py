@@ -96,6 +96,13 @@ def test_padding_is_not_an_item(pad, on_left, tmp_path):
     assert prepared(tmp_path / "log").manifest["dropped"]["padding"] == sum(map(len, filling))
 
 
+def test_the_spaces_in_a_quoted_list_are_no_part_of_the_separator(tmp_path):
+    assert items_of(save(tmp_path / "log", 'session_id, items\n1,"[1, 2]"\n2,"[3, 4]"\n')) == [
+        ["1", "2"],
+        ["3", "4"],
+    ]
+
+
 def test_an_item_may_be_called_0(tmp_path):
     lists = [[1, 0, 0], [0, 0, 2], [3, 0, 4]] * 10
     pq.write_table(pa.table({"items": lists}), tmp_path / "log")
