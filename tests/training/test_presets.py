@@ -42,7 +42,12 @@ VARIANTS = {
     "user state at every click": ("hgru4rec", {"model.user_state": "all", "train.accumulation": 2}),
     "residual, shared, TOP1": (
         "parallel-rnn",
-        {"train.subnets": "residual", "model.subnets": "shared", "loss": {"kind": "top1", "tanh": True}},
+        # A longer first stage saturates the tanh, and then the second learns on few seeds.
+        {
+            "train": {"subnets": "residual", "lead_epochs": 1},
+            "model.subnets": "shared",
+            "loss": {"kind": "top1", "tanh": True},
+        },
     ),
     "alternating, interaction": (
         "parallel-rnn",

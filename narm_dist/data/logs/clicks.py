@@ -75,7 +75,7 @@ class ClickReader:
         if self.wanted_events:
             tallies["wanted"] = f"coalesce(list_position([{_literals(self.wanted_events)}], event), 0)"
         if not layout.shape.tells_clicks_apart:
-            roles = ", ".join(f'"{role}"' for role in layout.shape.sorted_roles)
+            roles = ", ".join(f'"{role}"' for role in sorted(layout.shape.roles))
             tallies["content"] = f"hash({roles})"
         return tallies
 

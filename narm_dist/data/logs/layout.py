@@ -44,10 +44,6 @@ class Shape(NamedTuple):
         """Only a time, and a session or user, tell a click from a copy of it in another file."""
         return "time" in self.roles and self.key != "row"
 
-    @property
-    def sorted_roles(self) -> list[str]:
-        return sorted(self.roles)
-
 
 @dataclass(frozen=True)
 class Layout:
@@ -102,7 +98,7 @@ def choose_layout(table: Table, options: PrepareOptions) -> Layout:
     scalars = [column for column in others if not column.listed]
     visitor = ga4_visitor(table)
     if visitor:
-        others = scalars  # its lists of parameters and properties run in step with nothing
+        others = _in_step_with(item, others)
     session = _session(table, options.session, scalars)
     user = visitor if visitor and not options.user else find(table, "user", options.user, scalars)
     others = [column for column in others if column not in (session, user)]
@@ -110,7 +106,7 @@ def choose_layout(table: Table, options: PrepareOptions) -> Layout:
     order = (
         order_column(table, options.order, others) if options.order or (times and times.dates_only) else None
     )
-    event = _event(table, options, item, others)
+    event = _event(table, options, _in_step_with(item, others))
 
     if time and times:
         if times.dates_only and not (options.time or options.order or order):
@@ -121,13 +117,13 @@ def choose_layout(table: Table, options: PrepareOptions) -> Layout:
         session = _unique_session(table, options, session, visitor or user, time, times)
 
     items_in_event = None
-    if rows_are_events(table, item, time, event):
+    if rows_are_events(table, item, time, event or table.column_named("event_name")):
         # Nothing says in which order an event's items were chosen, so none may be another's target.
         present = f"list_filter({item.sql}, lambda id: id::VARCHAR NOT IN ('', '(not set)'))"
         item, items_in_event = replace(item, sql=f"{present}[1]", listed=False), f"len({present})"
     if options.gap_minutes and user and not options.session:
         session = None
-    if not (item.listed or session or options.gap_minutes) and user and options.time and not time:
+    elif not (session or item.listed or time) and options.time:
         session = user  # with --time none there is no gap to cut at
     gap = _gap(table, options, item, session or user, time) if options.gap_minutes or not session else None
 
@@ -157,20 +153,22 @@ def _gap(
     return options.gap_minutes or DEFAULT_GAP_MINUTES
 
 
-def _event(table: Table, options: PrepareOptions, item: Column, among: list[Column]) -> Column | None:
+def _event(table: Table, options: PrepareOptions, among: list[Column]) -> Column | None:
     """Without flags it serves only to leave out what was merely shown, so a doubt about it stops nothing."""
     if options.keep_event:
         return require(table, "event", options.event, among)
     if options.event:
         return find(table, "event", options.event, among)
-    # A list inside other records than the items' need not run in step with them.
+    texts = [column for column in among if pa.types.is_string(column.type)]
+    return next(iter(likeliest("event", texts)), None)
+
+
+def _in_step_with(item: Column, columns: list[Column]) -> list[Column]:
+    """Without the fields of other lists of records than the items', such as GA4's parameters."""
     record = item.name.partition(".")[0] + "."
-    in_step = [
-        column for column in among if not (column.listed and column.field) or column.name.startswith(record)
+    return [
+        column for column in columns if not (column.listed and column.field) or column.name.startswith(record)
     ]
-    return next(
-        iter(likeliest("event", [column for column in in_step if pa.types.is_string(column.type)])), None
-    )
 
 
 def _session(table: Table, given: str | None, among: list[Column]) -> Column | None:

@@ -37,7 +37,7 @@ def write_rows(batches: Iterator[pa.RecordBatch], scratch: Path) -> Path:
 def _as_text(table: Table, column: Column) -> Column:
     """Bytes are text that an old writer left unmarked, or UUIDs, or else are written in hexadecimal."""
     if pa.types.is_string(column.type):  # DuckDB's UUID also reaches Arrow as a string
-        return replace(column, sql=f"{column.sql}::VARCHAR{'[]' if column.listed else ''}")
+        return replace(column, sql=f"({column.sql}::VARCHAR{'[]' if column.listed else ''})")
     if not pa.types.is_binary(column.type):
         return column
     sample, value = _sample_bytes(table, column), "value" if column.listed else column.sql

@@ -89,11 +89,17 @@ def test_ga4_needs_no_flags(form, tmp_path):
         ({"session": "user_pseudo_id"}, [["a", "c", "h", "i"], ["b", "e"]]),
         ({"session": "ga_session_id"}, SESSIONS),
         ({"session": "user_pseudo_id+ga_session_id"}, SESSIONS),
+        ({"event": "none"}, [["b", "sale", "e"], ["h", "i"], ["x", "a", "c"]]),
         ({"keep_event": ["view_item_list", "view_item"]}, [["h", "i"], ["x", "a"]]),
     ],
 )
 def test_flags_take_effect_on_ga4(options, sessions, tmp_path):
     assert items_of(prepared(ga4_export("parquet", tmp_path), **options)) == sessions
+
+
+def test_sessions_that_were_made_from_ga4_keep_their_lists_and_times(tmp_path):
+    record = {"user_pseudo_id": "ann", "items": ["b", "a"], "timestamps": [START + 1, START]}
+    assert sessions_of(save(tmp_path / "log", json.dumps(record))) == [(0, ["a", "b"])]
 
 
 def test_other_trackers_events_are_not_sessions_either(tmp_path):

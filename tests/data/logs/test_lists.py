@@ -105,7 +105,7 @@ def test_the_spaces_in_a_quoted_list_are_no_part_of_the_separator(tmp_path):
 
 def test_an_item_may_be_called_0(tmp_path):
     lists = [[1, 0, 0], [0, 0, 2], [3, 0, 4]] * 10
-    pq.write_table(pa.table({"items": lists}), tmp_path / "log")
+    pq.write_table(pa.table({"items": [list(map(str, items)) for items in lists]}), tmp_path / "log")
     assert prepared(tmp_path / "log").manifest["clicks"] == 90
 
 
