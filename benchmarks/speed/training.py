@@ -1,11 +1,15 @@
 """Training on the public sets: beside RecBole's NARM, and each preset beside its floor."""
 
+from statistics import median
+from typing import Any
+
 import narm_dist
 from benchmarks.measuring import copy_rate, sized, step_speed
 from benchmarks.recbole_peer import recbole_python, recbole_speed
 from benchmarks.speed.bench import Bench, limit
 from benchmarks.speed.floors import target_seconds
 
+TURNS = 5
 # A preset, its loss and precision, and the least that we mean it to be over RecBole.
 RIVALS = [
     ("narm-paper", "sampled", "auto", 50),
@@ -26,21 +30,26 @@ PRESETS = {
 
 
 def beside_recbole(bench: Bench) -> None:
+    """A shared machine's speed drifts, so the peer and the first rival take turns, and their medians count."""
     board, dataset = bench.board, bench.public("diginetica")
-    peer = recbole_speed(recbole_python(bench.recbole), dataset, bench.folder())
+
+    def epoch_speed(preset: str, kind: str, precision: str) -> float:
+        run = narm_dist.train(dataset, bench.folder(), preset, _one_epoch(kind, precision))
+        return run.metrics["train"]["targets_per_second"]
+
+    python, first = recbole_python(bench.recbole), RIVALS[0][:3]
+    turns = [(recbole_speed(python, dataset, bench.folder()), epoch_speed(*first)) for _ in range(TURNS)]
+    print(
+        "By turns, RecBole and ours:", ", ".join(f"{theirs:,.0f} and {ours:,.0f}" for theirs, ours in turns)
+    )
+    peer, first_speed = map(median, zip(*turns, strict=True))
     board.show("RecBole 1.2.1 NARM: targets/s", peer)
     for preset, kind, precision, goal in RIVALS:
-        settings = {
-            "loss.kind": kind,
-            "train": {"precision": precision, "epochs": 1, "catch_up": 0, "device": "cpu"},
-        }
-        size = sized(preset, settings, dataset)
+        size = sized(preset, _one_epoch(kind, precision), dataset)
         if precision == "bf16" and not size.hardware.has_bf16:
             print("This CPU has no fast bf16, so that is not timed.")
             continue
-        speed = narm_dist.train(dataset, bench.folder(), preset, settings).metrics["train"][
-            "targets_per_second"
-        ]
+        speed = first_speed if (preset, kind, precision) == first else epoch_speed(preset, kind, precision)
         name, rate = (
             f"{preset}, {size.config.loss.kind}, {size.config.train.precision}",
             limit(size.config.train.precision),
@@ -51,6 +60,10 @@ def beside_recbole(bench: Bench) -> None:
             f"  share of the product limit ({rate / 1e9:,.0f} GFLOP/s), %",
             100 * speed * size.operations() / rate,
         )
+
+
+def _one_epoch(kind: str, precision: str) -> dict[str, Any]:
+    return {"loss.kind": kind, "train": {"precision": precision, "epochs": 1, "catch_up": 0, "device": "cpu"}}
 
 
 def beside_floors(bench: Bench) -> None:
