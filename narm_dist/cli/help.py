@@ -7,9 +7,8 @@ from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 def _without_types(parameters: list[Any]) -> list[Any]:
     for parameter in parameters:
-        if (
-            isinstance(parameter, TyperArgument) or parameter.metavar is None
-        ):  # an option with a value has one
+        is_switch = parameter.metavar is None  # every option that takes a value names it
+        if is_switch or isinstance(parameter, TyperArgument):
             parameter.display_type_rich = lambda ctx: None
     return parameters
 

@@ -61,9 +61,8 @@ def plan_night(
 def _has_settings(run: RunFolder, stored: Config, config: str | None, settings: Settings) -> bool:
     asked = (load_config(config) if config else stored).changed(settings).flat()
     ignored = set(FREE_TO_CHANGE)
-    ignored |= {
-        key for key in ("train.epochs", "train.catch_up") if asked[key] == "auto"
-    }  # it has chosen those
+    # A run stores what `auto` chose for these two.
+    ignored |= {key for key in ("train.epochs", "train.catch_up") if asked[key] == "auto"}
     if run.recent.exists():
         ignored |= set(SET_BY_WARM_START) - set(settings)
     return all(value == asked[key] for key, value in stored.flat().items() if key not in ignored)

@@ -40,14 +40,15 @@ def likeliest(role: str, among: list[Column]) -> list[Column]:
     return best
 
 
-def id_column(table: Table, item: str | None) -> Column:
+def id_column(table: Table, item: str | None, may_lack_header: bool = False) -> Column:
     """Of a file about items. The log's name for it is tried first, but the two files need not agree."""
     scalars = [column for column in table.columns if not column.listed]
     called = {names.plain(column.name): column for column in scalars}
     if not (item or "").isdecimal() and (column := called.get(names.plain(item or "item_id"))):
         return column
-    # The columns of a file without a header go by number.
-    column = find(table, "item", None, scalars) or called.get("id") or called.get("1")
+    column = find(table, "item", None, scalars) or called.get("id")
+    if column is None and may_lack_header:
+        column = called.get("1")  # its columns then go by number
     if column is None:
         raise NarmError(
             f"{table.path} has no id column among {table.column_names()}. Call one item_id."

@@ -66,10 +66,11 @@ class _Rows:
     def __call__(self, scratch: Path) -> Iterator[pa.RecordBatch]:
         file, done = pq.ParquetFile(plain_copy(self.path, scratch)), 0
         no_rows = pa.RecordBatch.from_pylist([], file.schema_arrow)  # so that an empty file has its columns
+        own_columns = {field["name"] for field in self.schema["fields"]} - set(self.partition)
         for stored in chain([no_rows], file.iter_batches()):
             records = stored.to_struct_array()
             batch = pa.RecordBatch.from_struct_array(records.view(_renamed(records.type, self.schema)))
-            batch = batch.select([name for name in batch.column_names if name in self._own_columns()])
+            batch = batch.select([name for name in batch.column_names if name in own_columns])
             for name, value in self.partition.items():
                 batch = batch.append_column(name, pa.repeat(pa.scalar(value).cast(pa.string()), len(batch)))
             if self.kept is not None:
@@ -77,9 +78,6 @@ class _Rows:
                 batch = batch.filter(pa.concat_arrays([listed, pa.repeat(True, len(batch) - len(listed))]))
             done += len(stored)
             yield batch
-
-    def _own_columns(self) -> set[str]:
-        return {field["name"] for field in self.schema["fields"]} - set(self.partition)
 
 
 def _renamed(stored: pa.DataType, described: DeltaType) -> pa.DataType:

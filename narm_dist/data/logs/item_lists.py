@@ -30,8 +30,6 @@ def read_item_list(path: UPath) -> list[str]:
         if not any(sign in content for sign in _SIGNS_OF_A_TABLE):
             return _from_lines(db, path, local)
         with open_table(db, LogFile(path, len(content), ""), scratch, ["id"], Dialect()) as table:
-            if table.column_named("1"):
-                raise NarmError(f"{path} has no id column among {table.column_names()}. Call one item_id.")
             ids = _ids(table, id_column(table, None))
             if (rejects := table.rejects(len(ids), 0)).malformed:
                 raise NarmError(f"{path} has a row with the wrong fields ({rejects.example}). Correct it.")

@@ -38,9 +38,8 @@ class Files(NamedTuple):
     """Tells which of a log's new files a row came from."""
 
     first_rows: np.ndarray  # the archive's rows come before the first
-    whole_copies: list[
-        int
-    ]  # files with the same clicks as an earlier one, where single clicks cannot be told apart
+    # Files with the same clicks as an earlier one, where single clicks cannot be told apart.
+    whole_copies: list[int]
 
     @classmethod
     def of(cls, log: Log, archived_files: int = 0) -> "Files | None":

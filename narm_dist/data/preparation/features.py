@@ -41,7 +41,7 @@ class Features:
     ) -> "Features":
         path, item, dialect = file.path, options.item, options.dialect._replace(is_optional=True)
         with open_table(db, file, scratch, [item or "", "id"], dialect) as table:
-            key = id_column(table, item)
+            key = id_column(table, item, may_lack_header=True)
             described = [column for column in table.columns if column != key and table.sample(column)]
             kinds = [_kind(table, column) for column in described]
             labels = [_label(column) for column in described]
